@@ -1,0 +1,35 @@
+"""The command line."""
+
+import signal
+import sys
+from typing import Any
+
+import tyro
+
+from benchmark import UserError
+from benchmark.dashboard import Dashboard
+from benchmark.report import Export, Report
+from benchmark.run import Run
+from benchmark.speed import Speed
+
+COMMANDS: dict[str, Any] = {"run": Run, "report": Report, "export": Export, "dashboard": Dashboard, "speed": Speed}
+
+
+def main(argv: list[str]) -> int:
+    split = argv.index("--") if argv[:1] == ["run"] and "--" in argv else len(argv)
+    command = tyro.extras.subcommand_cli_from_dict(COMMANDS, prog="python -m benchmark", args=argv[:split])
+    if isinstance(command, Run):
+        command.script_flags = argv[split + 1 :]
+    try:
+        return command.main()
+    except (UserError, OSError) as error:
+        print(f"Error: {str(error).rstrip('.')}.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nStopped. The same command again goes on from here.", file=sys.stderr)
+        return 130
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,121 @@
+"""Read what a sweep's runs came to, from their folders or from an export."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmark import UserError
+from benchmark.scripts import BUILT_IN, essential, flag_words, source_hash
+from benchmark.sweep import FAILED, FORMAT_VERSION, Job, Sweep, read_json
+
+EXPORT = "records.jsonl"
+TRAINING_POINTS = 40
+
+
+@dataclass
+class Record:
+    variant: str
+    env_id: str
+    seed: int
+    script: str
+    status: str  # complete, failed, unfinished or missing
+    note: str = ""  # why it failed
+    flags: list[str] = field(default_factory=list)
+    commit: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    eval_returns: list[float] = field(default_factory=list)
+    seconds: float = 0.0
+    evaluations: list[list[float]] = field(default_factory=list)  # [step, seconds, mean return]
+    training: list[list[float]] = field(default_factory=list)  # [step, mean return of the episodes since the last]
+
+    @property
+    def score(self) -> float:
+        return float(np.mean(self.eval_returns))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        ignored = ("seed", "run_id", "versions", "source_hashes", "format_version")
+        return {name: value for name, value in essential(self.config).items() if name not in ignored}
+
+    @property
+    def version(self) -> str:
+        return "+".join(digest[:8] for digest in self.config["source_hashes"])
+
+    @property
+    def is_stale(self) -> bool:
+        current = source_hash(self.script)
+        return bool(self.config and current) and self.config["source_hashes"] != [current]
+
+
+def run_folders(folder: Path) -> list[Path]:
+    """Every run at or below `folder`, but for those that a sweep has set aside."""
+    paths = sorted(path.parent for path in folder.rglob("metrics.jsonl"))
+    paths = [path for path in paths if "superseded" not in path.relative_to(folder).parts]
+    return [path for path in paths if "source_hashes" in read_json(path / "config.json")]
+
+
+def read_run(folder: Path, job: Job | None = None) -> Record:
+    config, result = read_json(folder / "config.json"), read_json(folder / "result.json")
+    if job is None:
+        job = Job(config["exp_name"], config["script"], config["env_id"], config["seed"], {})
+    status = "complete" if result else "unfinished" if config else "missing"
+    record = Record(job.variant, job.env_id, job.seed, job.script, status, config=config, commit=job.commit)
+    record.flags = flag_words(essential(job.flags))
+    if result:
+        record.eval_returns, record.seconds = result["eval_returns"], result["seconds"]
+        record.evaluations, record.training = read_curves(folder, result["steps"])
+    return record
+
+
+def read_curves(folder: Path, steps: int) -> tuple[list[list[float]], list[list[float]]]:
+    rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+    def column(metric: str) -> np.ndarray:
+        return np.array([(row["global_step"], row[metric]) for row in rows if metric in row]).reshape(-1, 2).T
+
+    clock_steps, speeds = column("charts/SPS")
+    eval_steps, eval_returns = column("eval/episodic_return")
+    seconds = np.interp(eval_steps, [0, *clock_steps], [0, *(clock_steps / speeds)])
+    ends, returns = column("charts/episodic_return")
+    bins = np.ceil(ends * TRAINING_POINTS / steps)
+    training = [[i * steps / TRAINING_POINTS, returns[bins == i].mean()] for i in np.unique(bins)]
+    return np.column_stack([eval_steps, seconds, eval_returns]).tolist(), np.array(training).tolist()
+
+
+def read_sweep(folder: Path) -> tuple[list[Record], dict[str, tuple[float, float]]]:
+    """Every run that was planned or is found in the folder, and the marks for scaling scores."""
+    if (folder / EXPORT).exists():
+        header, *lines = map(json.loads, (folder / EXPORT).read_text().splitlines())
+        return [Record(**line) for line in lines], header["marks"]
+    sweep = Sweep.load(folder)
+    records = []
+    for job in sweep.jobs.values():
+        record = read_run(sweep.run_dir(job), job)
+        last_lines = sweep.last_lines(job, 2)
+        if record.status != "complete" and last_lines and FAILED in last_lines[-1]:
+            record.status, record.note = "failed", " ".join(last_lines)
+        records.append(record)
+    planned = {sweep.run_dir(job) for job in sweep.jobs.values()}
+    records += [read_run(path) for path in run_folders(folder) if path not in planned]
+    if not records:
+        raise UserError(f"there are no runs in {folder}")
+    return records, sweep.marks
+
+
+def export_sweep(source: Path, target: Path) -> None:
+    """Write all that a report needs as one small file, with no paths of this machine in its settings."""
+    if (target / "sweep.json").exists() or run_folders(target):
+        raise UserError(f"{target} holds runs of its own, so export to another folder")
+    records, marks = read_sweep(source)
+    lines: list[dict[str, Any]] = [{"format_version": FORMAT_VERSION, "marks": marks}]
+    for record in records:
+        record.config.pop("run_dir", None)
+        record.script = record.script if record.script in BUILT_IN else Path(record.script).name
+        record.evaluations = np.round(record.evaluations, 2).tolist()
+        record.training = np.round(record.training, 2).tolist()
+        lines.append(asdict(record))
+    target.mkdir(parents=True, exist_ok=True)
+    (target / EXPORT).write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))

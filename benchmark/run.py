@@ -1,0 +1,111 @@
+"""`python -m benchmark run`: plan a sweep, run what is left of it, and report."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+
+from benchmark import UserError
+from benchmark.local import run_locally
+from benchmark.report import Report
+from benchmark.scripts import commit_of, parse_flags
+from benchmark.slurm import SlurmOptions, require_slurm, run_on_slurm
+from benchmark.suite import Suite, load_suite, suggestion, suite_of_scripts
+from benchmark.sweep import Job, Sweep, editing
+
+
+@dataclass
+class Run:
+    """Run scripts across environments and seeds, then write the report. Flags after -- go to the scripts."""
+
+    suite: tyro.conf.Positional[str | None] = None  # a TOML file, or the name of one in benchmark/suites
+    scripts: list[str] = field(default_factory=list)  # names or paths, in place of a suite
+    variants: list[str] = field(default_factory=list)  # run only these of the suite's variants
+    env_ids: list[str] = field(default_factory=list)  # the environments (default: the suite's)
+    seeds: list[int] = field(default_factory=list)  # the seeds (default: the suite's, or 1 2 3)
+    out: Path | None = None  # the sweep's folder (default: sweeps/SUITE, or sweeps/default)
+    workers: int = 1  # runs at once, on one thread each
+    dry_run: bool = False  # print the commands and start nothing
+    stale: Literal["stop", "rerun", "keep"] = "stop"  # what to do about runs made by another version of a script
+    track: bool = False  # log to W&B, in a group named after the sweep's folder
+    slurm: bool = False  # send the jobs to a Slurm cluster
+    cluster: Annotated[SlurmOptions, tyro.conf.arg(name="")] = field(default_factory=SlurmOptions)
+    script_flags: tyro.conf.Suppress[list[str]] = field(default_factory=list)
+
+    def main(self) -> int:
+        if self.workers < 1:
+            raise UserError(f"--workers must be at least 1, not {self.workers}")
+        if self.slurm and not self.dry_run:
+            require_slurm()
+        folder = self.out or Path("sweeps", Path(self.suite or "default").stem)
+        suite = self.read_suite()
+        jobs = self.plan(suite, folder)
+        sweep = Sweep.load(folder)
+        to_set_aside = self.check_earlier_runs(sweep, jobs)
+        to_run = [job for job in jobs if job in to_set_aside or not sweep.is_complete(job)]
+        print(f"{len(jobs)} runs in {folder}: {len(jobs) - len(to_run)} complete, {len(to_run)} to run.", flush=True)
+        if self.dry_run:
+            for job in to_run:
+                print(shlex.join(sweep.command(job)))
+            return 0
+
+        with editing(folder) as sweep:
+            for job in to_set_aside:
+                sweep.set_aside(job)
+            sweep.jobs |= {job.name: job for job in jobs if job in to_run or job.name not in sweep.jobs}
+            sweep.marks |= {env_id: task.marks for env_id, task in suite.envs.items() if task.marks}
+        if self.slurm and to_run:
+            run_on_slurm(sweep, to_run, self.cluster)
+        else:
+            run_locally(sweep, to_run, self.workers)
+
+        failed = [job for job in jobs if not sweep.is_complete(job)]
+        for job in failed:
+            print(f"\nFAILED: {job.name}. The end of {sweep.log_path(job)}:", *sweep.last_lines(job), sep="\n    ")
+        Report(folder, pool_versions=self.stale == "keep").main()
+        return 1 if failed else 0
+
+    def read_suite(self) -> Suite:
+        if bool(self.suite) == bool(self.scripts):
+            raise UserError("give either a suite or --scripts")
+        suite = load_suite(self.suite) if self.suite else suite_of_scripts(self.scripts)
+        if not suite.variants:
+            raise UserError(f"{self.suite} has no variants: add one, as in [variants.c51]")
+        if not (self.env_ids or suite.envs):
+            raise UserError("there is no environment to run: give --env-ids")
+        for name in self.variants:
+            if name not in suite.variants:
+                raise UserError(f"there is no variant {name}{suggestion(name, suite.variants)}")
+        return suite
+
+    def plan(self, suite: Suite, folder: Path) -> list[Job]:
+        """Seed by seed, so that a sweep cut short has already tried every variant on every environment."""
+        tracking = ["--track", f"--wandb-group={folder.resolve().name}"] if self.track else []
+        extra = parse_flags(tracking) | parse_flags(self.script_flags)
+        suite.check_flags(extra)
+        variants = {name: suite.variants[name] for name in self.variants or suite.variants}
+        commits = {name: commit_of(variant.script) for name, variant in variants.items()}
+        return [
+            Job(name, variant.script, env_id, seed, suite.flags_for(variant, env_id, extra), commits[name])
+            for seed in dict.fromkeys(self.seeds or suite.seeds)
+            for env_id in dict.fromkeys(self.env_ids or suite.envs)
+            for name, variant in variants.items()
+        ]
+
+    def check_earlier_runs(self, sweep: Sweep, jobs: list[Job]) -> list[Job]:
+        """Refuses to mix old runs with new ones unasked. Gives the runs to set aside."""
+        stale = [job for job in jobs if sweep.is_stale(job)]
+        to_set_aside = stale if self.stale == "rerun" else []
+        for job in jobs:
+            if job not in to_set_aside:
+                sweep.require_same_flags(job)
+        if stale:
+            print("Made by another version of their script:", *(job.name for job in stale), sep="\n    ")
+            if self.stale == "stop":
+                raise UserError(
+                    "some runs were made by another version of their script: give --stale rerun to move them to "
+                    f"{sweep.folder / 'superseded'} and run them again, or --stale keep to pool them with new runs"
+                )
+        return to_set_aside

@@ -1,0 +1,85 @@
+"""The scripts as programs: where they are, which version they are, and which flags they take."""
+
+import hashlib
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from benchmark import UserError
+
+HOME = Path(__file__).resolve().parent.parent
+BUILT_IN = ("dqn", "ddqn", "dueling_dqn", "c51", "qrdqn", "iqn", "c51_atari", "qrdqn_atari", "iqn_atari")
+
+# The settings that a script lets change on resume. They do not alter what a run learns.
+INCIDENTAL = re.compile("run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*")
+
+# A setting's name, and the words that set it: {"hidden_sizes": ["--hidden-sizes", "64", "64"]}.
+Flags = dict[str, list[str]]
+
+
+def script_path(script: str) -> Path:
+    return HOME / f"{script}.py" if script in BUILT_IN else Path(script)
+
+
+def find_script(name: str, folder: Path) -> str:
+    """A built-in script's name, or the absolute path of the user's own, looked for in `folder` and then here."""
+    if name in BUILT_IN:
+        return name
+    file_name = name if name.endswith(".py") else f"{name}.py"
+    for path in (folder / file_name, Path(file_name)):
+        if path.is_file():
+            return str(path.resolve())
+    raise UserError(f"there is no script {name}: give a path, or one of {', '.join(BUILT_IN)}")
+
+
+def source_hash(script: str) -> str | None:
+    path = script_path(script)
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+
+
+def commit_of(script: str) -> str | None:
+    """The git commit that holds the script exactly as it is now, if there is one."""
+    path = script_path(script)
+
+    def git(*words: str) -> str:
+        return subprocess.run(["git", *words], cwd=path.parent, capture_output=True, text=True).stdout.strip()
+
+    try:
+        is_committed = git("ls-files", path.name) and not git("status", "--porcelain", path.name)
+    except FileNotFoundError:  # git is not installed
+        return None
+    return git("rev-parse", "--short=10", "HEAD") if is_committed else None
+
+
+@cache
+def accepted_flags(script: str) -> set[str]:
+    done = subprocess.run([sys.executable, script_path(script), "--help"], capture_output=True, text=True)
+    if done.returncode:
+        raise UserError(f"{script} fails when asked for --help: {done.stderr.strip()[-300:]}")
+    options = re.findall(r"^\W{0,3}(--[\w-]+)(?:, (--[\w-]+))?", done.stdout, re.MULTILINE)
+    return {name for names in options for name in names if name}
+
+
+def parse_flags(words: list[str]) -> Flags:
+    flags: Flags = {}
+    current: list[str] = []
+    for word in words:
+        if word.startswith("--"):
+            name, equals, value = word.partition("=")
+            current = [name.replace("_", "-"), value] if equals else [name.replace("_", "-")]
+            flags[current[0].removeprefix("--").removeprefix("no-").replace("-", "_")] = current
+        elif current:
+            current.append(word)
+        else:
+            raise UserError(f"expected a flag such as --gamma, not {word}")
+    return flags
+
+
+def flag_words(flags: Flags) -> list[str]:
+    return [word for words in flags.values() for word in words]
+
+
+def essential(settings: dict) -> dict:
+    return {name: value for name, value in settings.items() if not INCIDENTAL.fullmatch(name)}

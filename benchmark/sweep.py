@@ -1,0 +1,136 @@
+"""A sweep's folder: the plan in sweep.json, and a run folder and a log for each job."""
+
+import fcntl
+import json
+import re
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from benchmark import UserError
+from benchmark.scripts import Flags, essential, flag_words, script_path, source_hash
+
+FORMAT_VERSION = 1
+FAILED = "The run failed with exit code"  # the runner ends a failed run's log with this
+
+
+def safe_name(text: str) -> str:
+    """A file name for any text. Texts that differ keep different names."""
+    name = re.sub(r"[^A-Za-z0-9_.-]|^\.", "-", text)
+    return name if name == text else f"{name}-{zlib.crc32(text.encode()):08x}"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The file's content, or nothing if it has not been written yet."""
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+
+
+@dataclass
+class Job:
+    variant: str
+    script: str
+    env_id: str
+    seed: int
+    flags: Flags
+    commit: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{safe_name(self.env_id)}__{safe_name(self.variant)}__{self.seed}"
+
+
+@dataclass
+class Sweep:
+    folder: Path
+    jobs: dict[str, Job] = field(default_factory=dict)
+    marks: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Sweep":
+        saved = read_json(folder / "sweep.json")
+        if saved and saved.get("format_version") != FORMAT_VERSION:
+            raise UserError(f"{folder / 'sweep.json'} is not a sweep of format version {FORMAT_VERSION}")
+        jobs = [Job(**job) for job in saved.get("jobs", [])]
+        return cls(folder, {job.name: job for job in jobs}, saved.get("marks", {}))
+
+    def save(self) -> None:
+        jobs = [asdict(job) for job in self.jobs.values()]
+        partial = self.folder / "sweep.json.tmp"
+        partial.write_text(json.dumps({"format_version": FORMAT_VERSION, "marks": self.marks, "jobs": jobs}, indent=1))
+        partial.replace(self.folder / "sweep.json")
+
+    def run_dir(self, job: Job) -> Path:
+        return self.folder / "runs" / job.name
+
+    def log_path(self, job: Job) -> Path:
+        return self.folder / "logs" / f"{job.name}.log"
+
+    def command(self, job: Job) -> list[str]:
+        own = ["--env-id", job.env_id, "--seed", str(job.seed), f"--exp-name={job.variant}"]
+        folder = str(self.run_dir(job).absolute())
+        return [sys.executable, str(script_path(job.script)), *own, "--run-dir", folder, *flag_words(job.flags)]
+
+    def is_complete(self, job: Job) -> bool:
+        return (self.run_dir(job) / "result.json").exists()
+
+    def is_stale(self, job: Job) -> bool:
+        """Whether another version of the script made any part of the run."""
+        config = read_json(self.run_dir(job) / "config.json")
+        return bool(config) and config["source_hashes"] != [source_hash(job.script)]
+
+    def last_lines(self, job: Job, count: int = 8) -> list[str]:
+        path = self.log_path(job)
+        return path.read_text(errors="replace").strip().splitlines()[-count:] if path.exists() else []
+
+    def require_same_flags(self, job: Job) -> None:
+        if job.name in self.jobs and (self.run_dir(job) / "config.json").exists():
+            old, new = essential(self.jobs[job.name].flags), essential(job.flags)
+            for name in old | new:
+                if old.get(name) != new.get(name):
+                    was, now = (" ".join(flags.get(name, ["the default"])) for flags in (old, new))
+                    raise UserError(f"{self.run_dir(job)} was made with {was}, not {now}: choose another --out")
+
+    def lock(self, job: Job) -> IO[bytes] | None:
+        """Open the job's log and lock it, or give None if someone else has.
+
+        The lock lasts while any process has this file open. The script has it as its output, so a script that outlives
+        its runner still holds it.
+        """
+        self.log_path(job).parent.mkdir(parents=True, exist_ok=True)
+        log = self.log_path(job).open("ab", buffering=0)
+        try:
+            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            log.close()
+            return None
+        return log
+
+    def set_aside(self, job: Job) -> None:
+        log = self.lock(job)
+        if log is None:
+            raise UserError(f"{job.name} is still running, so it cannot be set aside")
+        with log:
+            archive = self.folder / "superseded"
+            archive.mkdir(exist_ok=True)
+            self.run_dir(job).rename(archive / f"{job.name}__{time.time_ns()}")
+
+
+@contextmanager
+def editing(folder: Path) -> Iterator[Sweep]:
+    """The sweep, saved afterwards. Runners that start together take turns, so that neither loses the other's jobs."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "sweep.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        sweep = Sweep.load(folder)
+        yield sweep
+        sweep.save()
