@@ -1,0 +1,86 @@
+"""What several test files need."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmark.scripts import BUILT_IN
+
+ROOT = Path(__file__).parent.parent
+ATARI = [name for name in BUILT_IN if name.endswith("_atari")]
+VECTOR = [name for name in BUILT_IN if name not in ATARI]
+QUICK = "--total-timesteps 600 --learning-starts 100 --hidden-sizes 16 --eval-episodes 2"
+ENV = os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"}
+
+
+def scripts(*names):
+    """Run a test once for each script, given as the imported module."""
+    return pytest.mark.parametrize("script", [importlib.import_module(name) for name in names], ids=names)
+
+
+def train(script, folder, flags):
+    script.main([*flags.split(), "--run-dir", str(folder)])
+    return read(folder, "result.json")
+
+
+def read(folder, name):
+    return json.loads(Path(folder, name).read_text())
+
+
+def rows(folder, metric=None):
+    lines = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+    return [row for row in lines if metric is None or metric in row]
+
+
+def curve(folder):
+    """The metrics, but for the speed."""
+    return [{name: value for name, value in row.items() if name != "charts/SPS"} for row in rows(folder)]
+
+
+def same_weights(first, second):
+    ours, theirs = (torch.load(Path(folder, "model.pt"), weights_only=True) for folder in (first, second))
+    return all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+def contents(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def python(*words, env=ENV, **options):
+    return subprocess.run([sys.executable, *map(str, words)], env=env, capture_output=True, text=True, **options)
+
+
+@contextmanager
+def background(*words, env=ENV, **options):
+    """A Python process, killed with -9 when the block ends."""
+    command = [sys.executable, *map(str, words)]
+    with subprocess.Popen(command, env=env, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+
+
+def saved_step(folder):
+    path = Path(folder, "checkpoint.pt")
+    return torch.load(path, weights_only=True)["step"] if path.exists() else 0
+
+
+def make_network(script, args, obs_size=4, n_actions=2):
+    sizes = (n_actions,) if script.__name__ in ATARI else (obs_size, n_actions)
+    return script.QNetwork(*sizes, args)

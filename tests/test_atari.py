@@ -1,0 +1,179 @@
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from helpers import ATARI, background, make_network, read, rows, saved_step, scripts, train, wait_until
+from hypothesis import given
+from hypothesis import strategies as st
+
+import c51_atari as atari
+
+BRIEF = "--total-timesteps 480 --learning-starts 40 --train-frequency 16 --batch-size 4 --max-episode-steps 50"
+BRIEF += " --eval-episodes 1 --num-envs 3 --n-step 3 --device cpu"
+
+
+def frame(number):
+    return np.full((84, 84), number, np.uint8)
+
+
+def stored(replay):
+    """Each distinct sample: its stack, then its action, reward, discount and next stack."""
+    obs, *middle, next_obs = replay.sample(300, np.random.default_rng(0))
+    columns = [column.tolist() for column in (obs[:, :, 0, 0], *middle, next_obs[:, :, 0, 0])]
+    return {tuple(stack): rest for stack, *rest in zip(*columns, strict=True)}
+
+
+def test_a_stack_never_crosses_games():
+    replay = atari.ReplayBuffer(atari.Args(num_envs=1, buffer_size=20))
+    for first, *rest in ([1, 2, 3], [7, 8, 9]):
+        replay.add_frame(0, frame(first))
+        for number in rest:
+            replay.add_step(0, 0, 0, frame(number), False, False)
+    assert {stack: row[-1] for stack, row in stored(replay).items()} == {
+        (0, 0, 0, 1): [0, 0, 1, 2],
+        (0, 0, 1, 2): [0, 1, 2, 3],
+        (0, 0, 0, 7): [0, 0, 7, 8],
+        (0, 0, 7, 8): [0, 7, 8, 9],
+    }
+
+
+EVENTS = st.sampled_from(["", "", "", "", "life", "terminated", "truncated"])
+STEP = st.tuples(st.integers(-1, 1), EVENTS, st.sampled_from([False, False, True]))
+
+
+@given(st.lists(st.lists(STEP, min_size=1, max_size=40), min_size=1, max_size=3), st.integers(1, 4), st.integers(1, 5))
+def test_replay_equals_a_naive_buffer_of_whole_stacks(histories, rows_per_env, n_step):
+    args = atari.Args(num_envs=len(histories), buffer_size=rows_per_env * len(histories), n_step=n_step, gamma=0.5)
+    replay, expected, numbers = atari.ReplayBuffer(args), {}, iter(range(1, 256))
+    for env, history in enumerate(histories):
+        stack, naive = [0, 0, 0, next(numbers)], []
+        replay.add_frame(env, frame(stack[-1]))
+        for reward, event, cut in history:
+            next_stack = [*stack[1:], next(numbers)]
+            replay.add_step(env, stack[-1] % 5, reward, frame(next_stack[-1]), event in ("life", "terminated"), cut)
+            naive.append((stack, reward, event, cut, next_stack))
+            stack = next_stack
+            if event in ("terminated", "truncated"):
+                stack = [0, 0, 0, next(numbers)]
+                replay.add_frame(env, frame(stack[-1]))
+        oldest_kept = stack[-1] - replay.length + 4
+        for t, (start, *_) in enumerate(naive):
+            total, discount = 0, 1
+            for k, (_, reward, event, cut, after) in enumerate(naive[t : t + n_step]):
+                if cut and k:
+                    break
+                total, end = total + discount * reward, after
+                discount *= 0 if event in ("life", "terminated") else 0.5
+                if event:
+                    break
+            if start[-1] >= oldest_kept:
+                expected[tuple(start)] = [start[-1] % 5, total, discount, end]
+    assert stored(replay) == expected
+
+
+def test_a_million_transitions_take_about_seven_gigabytes():
+    replay = atari.ReplayBuffer(atari.Args(buffer_size=10_000))
+    size = sum(value.nbytes for value in vars(replay).values() if isinstance(value, np.ndarray))
+    assert 100 * size == pytest.approx(7.1e9, rel=0.01)
+
+
+@pytest.mark.parametrize(("env_id", "sticky"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0)])
+def test_a_step_is_four_frames_and_each_id_keeps_its_sticky_actions(env_id, sticky, monkeypatch):
+    args = atari.parse_args(["--env-id", env_id])
+    envs = atari.make_envs(args, 1)
+    before = envs.reset(seed=0)[1]["episode_frame_number"][0]
+    assert envs.step(np.zeros(1, int))[4]["episode_frame_number"][0] == before + 4
+    monkeypatch.setattr(atari, "AtariVectorEnv", lambda *_, **settings: settings["repeat_action_probability"])
+    assert atari.make_envs(args, 1) == atari.make_config(args)["sticky_actions"] == sticky
+
+
+def play_randomly(monkeypatch, flags):
+    """Train without learning. Gives the replay, and what the first environment showed and returned at each step."""
+    seen, replays, make_envs = [], [], atari.make_envs
+
+    class Spy(gym.vector.VectorWrapper):
+        def step(self, actions):
+            obs, rewards, terminated, truncated, info = outcome = self.env.step(actions)
+            seen.append(dict(obs=obs[0].copy(), reward=rewards[0], lives=info["lives"][0], over=terminated[0]))
+            return outcome
+
+    monkeypatch.setattr(atari, "make_envs", lambda *given: Spy(make_envs(*given)))
+    monkeypatch.setattr(atari.Run, "finish", lambda run: replays.append(run.replay))
+    atari.train(atari.parse_args(f"--num-envs 1 --end-e 1 --run-dir run --device cpu {flags}".split()))
+    return replays[0], seen
+
+
+def test_a_lost_life_ends_the_return_but_not_the_game(monkeypatch):
+    replay, seen = play_randomly(monkeypatch, "--env-id BreakoutNoFrameskip-v4 --total-timesteps 600")
+    length = 1 + [step["over"] for step in seen].index(True)
+    assert list(dict.fromkeys(step["lives"] for step in seen[: length - 1])) == [5, 4, 3, 2, 1]
+    assert replay.ends_return[0, :length].sum() == 5
+    assert rows("run", "charts/episodic_length")[0]["charts/episodic_length"] == length
+
+    rows_seen = np.arange(1, len(seen) + 1) + np.cumsum([step["over"] for step in seen])  # last frames take a row
+    assert np.array_equal(replay.stack(0 * rows_seen, rows_seen), [step["obs"] for step in seen])
+
+
+def test_replay_holds_clipped_rewards_and_the_log_holds_the_score(monkeypatch):
+    replay, seen = play_randomly(monkeypatch, "--env-id ALE/SpaceInvaders-v5 --total-timesteps 1200")
+    rewards = [step["reward"] for step in seen[: 1 + [step["over"] for step in seen].index(True)]]
+    assert max(rewards) > 1 and replay.rewards[0, : len(rewards)].tolist() == np.sign(rewards).tolist()
+    assert rows("run", "charts/episodic_return")[0]["charts/episodic_return"] == sum(rewards)
+
+
+def test_a_time_limit_keeps_the_discount_and_the_last_frame(monkeypatch):
+    replay, seen = play_randomly(monkeypatch, "--total-timesteps 100 --max-episode-steps 60")
+    (last,) = np.flatnonzero(~replay.has_step[0, :100])
+    assert not replay.ends_return.any() and replay.ages[0, last + 1] == 0
+    assert not np.array_equal(replay.frames[0, last], replay.frames[0, last + 1])
+
+
+def test_evaluation_of_an_agent_that_never_fires_ends_at_the_cap(monkeypatch):
+    calls = []
+    monkeypatch.setattr(atari, "greedy_actions", lambda *_: calls.append(1) or np.zeros(1, int))
+    args = atari.Args(env_id="ALE/Breakout-v5", max_episode_steps=300, eval_e=0)
+    assert len(atari.evaluate(None, args, 2)[0]) == 2 and 2 * 285 <= len(calls) <= 2 * 300
+
+
+@pytest.mark.parametrize("num_envs", [1, 7])
+def test_periods_do_not_depend_on_the_number_of_environments(num_envs, monkeypatch):
+    updates, syncs = [], []
+    monkeypatch.setattr(atari.Run, "log_update", lambda run, step, *_: updates.append(step))
+    monkeypatch.setattr(atari, "update_target", lambda *_: syncs.append(1))
+    flags = f"{BRIEF} --total-timesteps 90 --num-envs {num_envs} --target-network-frequency 3 --eval-frequency 50"
+    train(atari, "run", flags)
+    assert updates == [48, 64, 80] and len(syncs) == 30
+    assert [row["global_step"] for row in rows("run", "eval/episodic_return")] == [50, 90]
+
+
+@scripts(*ATARI)
+def test_bf16_keeps_the_distribution_in_float32(script):
+    obs = torch.randint(256, (2, 4, 84, 84), dtype=torch.uint8)
+    network = make_network(script, script.Args())
+    exact = torch.stack(network.distribution(obs))
+    network.bf16 = True
+    rounded = torch.stack(network.distribution(obs))
+    assert rounded.dtype == torch.float32 and not torch.equal(rounded, exact)
+    torch.testing.assert_close(rounded, exact, atol=1e-2, rtol=0)
+
+
+@scripts(*ATARI)
+def test_trains_alone_on_a_real_game_and_resumes_after_a_kill(script, monkeypatch):
+    copy = Path(Path(script.__file__).name)
+    copy.write_bytes(Path(script.__file__).read_bytes())
+    flags = f"{BRIEF} --checkpoint-frequency 90"
+    with background(copy, *flags.split(), "--run-dir", "run"):
+        wait_until(lambda: saved_step("run"))
+    saved = torch.load("run/checkpoint.pt", weights_only=True)
+
+    resumed = []
+    monkeypatch.setattr(script.Run, "log_update", lambda run, step, *_: resumed.append((step, run.replay)))
+    result = train(script, "run", flags)
+    step, replay = resumed[0]
+    assert saved["step"] < step <= saved["step"] + 16 and replay.has_step.sum() > 450
+    assert np.array_equal(replay.frames[:, :30], saved["replay"]["frames"][:, :30]) and replay.frames.any()
+    assert result["steps"] == 480 and np.shape(result["start_probs"])[0] == 6
+    assert not torch.equal(torch.load("run/model.pt", weights_only=True)["head.bias"], saved["q_network"]["head.bias"])
+    assert read("run", "config.json")["script"] == script.__name__

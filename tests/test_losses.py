@@ -1,0 +1,155 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from helpers import ATARI, VECTOR, make_network, scripts
+from hypothesis import given
+from hypothesis import strategies as st
+
+import c51
+import ddqn
+import dqn
+import dueling_dqn
+import qrdqn
+
+quantile_scripts = scripts("qrdqn", "iqn", "qrdqn_atari", "iqn_atari")
+
+
+def constant_network(script, args, outputs):
+    """A network that gives these outputs, whatever it sees."""
+    network = make_network(script, args)
+    network.head.weight.data.zero_()
+    network.head.bias.data = torch.tensor(outputs, dtype=torch.float32).flatten()
+    return network
+
+
+def one_transition(script, reward=1.0, discount=0.5, device="cpu"):
+    obs = torch.zeros((1, 4, 84, 84), dtype=torch.uint8) if script.__name__ in ATARI else torch.zeros(1, 4)
+    columns = obs, torch.tensor([0]), torch.tensor([reward]), torch.tensor([discount]), obs
+    return script.Batch(*(column.to(device) for column in columns))
+
+
+@quantile_scripts
+@pytest.mark.parametrize(("kappa", "expected"), [(1, 0.90625), (2, 0.640625), (0, 1.25)])
+def test_quantile_loss_worked_by_hand(script, kappa, expected):
+    quantiles = torch.tensor([[0.0, 1.0]], requires_grad=True)
+    loss = script.quantile_loss(quantiles, torch.tensor([[0.5, 3]]), torch.tensor([[0.25, 0.75]]), kappa)
+    assert loss.item() == pytest.approx(expected)
+    if kappa == 1:
+        assert torch.autograd.grad(loss, quantiles)[0].tolist() == [[-0.1875, -0.3125]]
+
+
+@quantile_scripts
+@given(st.tuples(*[st.integers(1, 5)] * 3), st.sampled_from([0, 0.1, 1, 3]), st.integers(0, 999))
+def test_quantile_loss_and_its_gradient_equal_a_plain_loop(script, sizes, kappa, seed):
+    (b, n, m), rng = sizes, np.random.default_rng(seed)
+    quantiles, targets, taus = map(
+        torch.tensor, (rng.normal(0, 2, (b, n)), rng.normal(0, 2, (b, m)), rng.random((b, n)))
+    )
+    quantiles.requires_grad_()
+    expected = 0
+    for row, i, j in np.ndindex(b, n, m):
+        u = targets[row, j] - quantiles[row, i]
+        distance = u**2 / 2 / kappa if abs(u) < kappa else abs(u) - kappa / 2
+        expected += abs(taus[row, i] - float(u < 0)) * distance / (b * m)
+    loss = script.quantile_loss(quantiles, targets, taus, kappa)
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(torch.autograd.grad(loss, quantiles), torch.autograd.grad(expected, quantiles))
+
+
+@scripts("qrdqn", "qrdqn_atari")
+def test_one_next_action_supplies_every_quantile(script):
+    args = script.Args(n_quantiles=2)
+    network = constant_network(script, args, [[0, 10], [4, 4]])
+    assert script.bellman_target(network, network, one_transition(script), args).tolist() == [[1, 6]]
+
+
+@pytest.mark.parametrize(("script", "expected"), [(dqn, 6), (ddqn, 2.5)])
+def test_double_dqn_differs_from_dqn(script, expected):
+    online, target = (constant_network(script, script.Args(), q) for q in ([1, 2], [10, 3]))
+    assert script.bellman_target(online, target, one_transition(script), script.Args()).item() == expected
+    assert script.batch_loss(online, target, one_transition(script), script.Args()).item() == (expected - 1) ** 2
+
+
+@scripts("c51", "qrdqn", "iqn", *ATARI)
+@pytest.mark.parametrize(("double_q", "expected"), [(False, 6), (True, 2.5)])
+def test_double_q_flag(script, double_q, expected):
+    is_c51 = hasattr(script, "project")
+    args = script.Args(double_q=double_q, **(dict(n_atoms=11, v_min=0, v_max=10) if is_c51 else dict(n_quantiles=1)))
+    outputs = [(100 * np.eye(11)[q] if is_c51 else q) for q in ([1, 2], [10, 3])]
+    online, target = (constant_network(script, args, output) for output in outputs)
+    result = script.bellman_target(online, target, one_transition(script), args)
+    assert (result @ online.atoms if is_c51 else result.mean()).item() == pytest.approx(expected)
+
+
+def test_dueling_takes_the_mean_over_actions():
+    network = dueling_dqn.QNetwork(3, 2, dueling_dqn.Args(hidden_sizes=(8,)))
+    network.value.forward = lambda features: features[:, :1]
+    network.advantage.forward = lambda features: features[:, 1:]
+    assert network.q_values(torch.tensor([[1.0, 1, 3], [2, 10, 30]])).tolist() == [[0, 2], [-8, 12]]
+
+
+@scripts("c51", "c51_atari")
+def test_a_tiny_probability_keeps_its_gradient(script):
+    args = script.Args(n_atoms=3, v_min=-1, v_max=1)
+    network = constant_network(script, args, [[0, -100, np.log(1e-9)], [0, 0, 0]])
+    script.batch_loss(network, network, one_transition(script, reward=1.0, discount=0.0), args).backward()
+    assert network.head.bias.grad.tolist() == pytest.approx([1, 0, -1, 0, 0, 0], abs=1e-6)
+
+
+@scripts("c51", "c51_atari")
+def test_clipped_mass(script):
+    network = constant_network(script, script.Args(n_atoms=3, v_min=-1, v_max=1), np.log([[0.2, 0.3, 0.5]] * 2))
+    assert script.clipped_mass(network, one_transition(script, reward=0.5, discount=1.0)) == pytest.approx(0.5)
+    assert script.clipped_mass(network, one_transition(script, reward=0.01, discount=0.99)) == 0
+
+
+@pytest.mark.parametrize(("alpha", "expected"), [(1, 138.889), (0.1, -411.111), (0.01, -2000)])
+def test_cvar_of_the_monopoly_roll(alpha, expected):
+    probs, atoms = torch.tensor([[[1 / 36, 35 / 36]]]), torch.tensor([-2000.0, 200])
+    assert c51.cvar(probs, atoms, alpha).item() == pytest.approx(expected, abs=0.01)
+    crossed_quantiles = torch.tensor([[[200.0] * 35 + [-2000]]])
+    assert qrdqn.cvar(crossed_quantiles, alpha).item() == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(("alpha", "action", "target_mean"), [(1, 0, 3.5), (0.5, 1, 3)])
+@scripts("c51", "qrdqn")
+def test_cvar_chooses_in_acting_and_in_the_target(script, alpha, action, target_mean):
+    if script is c51:
+        args, one_hot = c51.Args(cvar=alpha, n_atoms=11, v_min=0, v_max=10), 100 * np.eye(11)
+        network = constant_network(c51, args, np.array([one_hot[0] + one_hot[10], one_hot[4]]))
+    else:
+        args = qrdqn.Args(cvar=alpha, n_quantiles=2)
+        network = constant_network(qrdqn, args, [[0, 10], [4, 4]])
+    assert script.greedy_action(network, np.zeros(4, np.float32), args) == action
+    target = script.bellman_target(network, network, one_transition(script), args)
+    assert (target @ network.atoms if script is c51 else target.mean()).item() == pytest.approx(target_mean)
+
+
+@scripts("iqn", "iqn_atari")
+@pytest.mark.parametrize(("alpha", "is_risky"), [(1, True), (0.5, False)])
+def test_iqn_cvar_narrows_the_fractions_that_choose_but_not_those_of_the_target(script, alpha, is_risky):
+    args = script.Args(cvar=alpha, n_target_taus=200)
+    network = make_network(script, args)
+    network.quantiles = lambda _, taus: torch.stack([10 * taus, 4 + 0 * taus], -2).view(1, 2, -1)
+    target = script.bellman_target(network, network, one_transition(script, reward=0.0, discount=1.0), args)
+    assert target.max() > 9 if is_risky else (target == 4).all()
+
+
+@scripts(*VECTOR, *ATARI)
+def test_an_update_makes_every_tensor_on_the_device_and_reads_none_back(script):
+    args = script.parse_args(["--cvar", "0.5", "--double-q"] if hasattr(script.Args, "cvar") else [])
+    network = make_network(script, args).to("meta")
+    loss = script.batch_loss(network, copy.deepcopy(network), one_transition(script, device="meta"), args)
+    loss.backward()
+    assert loss.shape == () and all(parameter.grad.is_meta for parameter in network.parameters())
+
+
+@scripts(*VECTOR, *ATARI)
+@pytest.mark.parametrize(("tau", "expected"), [(1, [1, 2]), (0.25, [7.75, 2.75])])
+def test_hard_and_soft_target_updates(script, tau, expected):
+    online, target = torch.nn.Linear(1, 2), torch.nn.Linear(1, 2)
+    online.bias.data, target.bias.data = torch.tensor([1.0, 2]), torch.tensor([10.0, 3])
+    script.update_target(target, online, tau)
+    assert target.bias.tolist() == expected

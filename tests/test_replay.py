@@ -1,0 +1,73 @@
+"""The vector replay. test_shared_parts.py shows that every vector script has the same one."""
+
+import numpy as np
+import pytest
+from helpers import VECTOR, scripts
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dqn
+
+
+def stored(replay):
+    """Each distinct sample, by its observation: (action, reward, discount, next observation)."""
+    batch = replay.sample(400, np.random.default_rng(0))
+    return {obs.item(): [column.item() for column in rest] for obs, *rest in zip(*batch, strict=True)}
+
+
+@pytest.mark.parametrize(("terminated", "expected"), [(False, 4.5), (True, 2)])
+def test_a_short_window_is_discounted_by_its_own_length(terminated, expected):
+    replay = dqn.ReplayBuffer(1, dqn.Args(n_step=3, gamma=0.5))
+    replay.add(0, 0, 1, 1, False)
+    replay.add(1, 0, 2, 2, terminated)
+    replay.close_rows()
+    replay.add(99, 0, 50, 100, False)
+    _, reward, discount, next_obs = stored(replay)[0]
+    assert (reward + discount * 10, next_obs) == (expected, 2)
+
+
+def test_no_window_mixes_the_newest_and_the_oldest():
+    replay = dqn.ReplayBuffer(1, dqn.Args(n_step=3, gamma=0.5, buffer_size=4))
+    for step in range(1, 7):
+        replay.add(step, 0, step, step + 1, False)
+    assert {obs: row[1] for obs, row in stored(replay).items()} == {3: 6.25, 4: 8, 5: 8, 6: 6}
+
+
+@given(
+    steps=st.lists(st.tuples(st.integers(-3, 3), st.sampled_from(["", "", "", "terminated", "cut"])), min_size=1),
+    capacity=st.integers(1, 12),
+    n_step=st.integers(1, 6),
+)
+def test_equals_sums_over_a_plain_list(steps, capacity, n_step):
+    replay = dqn.ReplayBuffer(1, dqn.Args(n_step=n_step, gamma=0.5, buffer_size=capacity))
+    for t, (reward, ending) in enumerate(steps):
+        replay.add(t, t % 3, reward, t + 0.5, ending == "terminated")
+        if ending:
+            replay.close_rows()
+    expected = {}
+    for t in range(len(steps))[-capacity:]:
+        window = steps[t : t + n_step]
+        length = next((k + 1 for k, (_, ending) in enumerate(window) if ending), len(window))
+        total = sum(0.5**k * reward for k, (reward, _) in enumerate(window[:length]))
+        expected[t] = [t % 3, total, 0 if window[length - 1][1] == "terminated" else 0.5**length, t + length - 0.5]
+    assert stored(replay) == expected
+
+
+def replay_after(script, monkeypatch, flags):
+    replays = []
+    monkeypatch.setattr(script.Run, "finish", lambda run: replays.append(run.replay))
+    script.train(script.parse_args(f"--total-timesteps 60 --eval-frequency 0 {flags}".split()))
+    return replays[0]
+
+
+@scripts(*VECTOR)
+def test_training_stores_a_truncated_step_with_its_own_next_observation(script, monkeypatch):
+    replay = replay_after(script, monkeypatch, "--max-episode-steps 1 --n-step 3 --no-cut-n-step")
+    assert replay.discounts == pytest.approx(0.99)
+    assert np.abs(replay.next_obs[:, 1]).min() > 0.1  # the cart has been pushed; after a reset it is below 0.05
+
+
+@pytest.mark.parametrize(("flag", "longest"), [("--cut-n-step", 1), ("--no-cut-n-step", 3)])
+def test_a_random_action_ends_the_windows_before_it(monkeypatch, flag, longest):
+    replay = replay_after(dqn, monkeypatch, f"--end-e 1 --n-step 3 {flag}")
+    assert replay.rewards.max() == pytest.approx(sum(0.99**k for k in range(longest)))

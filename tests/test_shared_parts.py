@@ -1,0 +1,88 @@
+"""The scripts repeat each other on purpose. A part may differ between two of them only where this file says so."""
+
+import ast
+import difflib
+import re
+import sys
+import tomllib
+from itertools import combinations
+
+import pytest
+from helpers import ATARI, ROOT, VECTOR
+
+PLAIN = ["dqn", "ddqn", "dueling_dqn"]
+BY_ALGORITHM = [PLAIN, ["c51", "c51_atari"], ["qrdqn", "qrdqn_atari"], ["iqn", "iqn_atari"]]
+BY_INPUT = [VECTOR, ATARI]
+
+# The groups of scripts within which a part is the same to the letter. A part that is not named is the same in all.
+GROUPS = {
+    "QNetwork": [["dqn", "ddqn"]],
+    "bellman_target": [["ddqn", "dueling_dqn"]],
+    "batch_loss": BY_ALGORITHM[:3],
+    "cvar": [],
+    "greedy_action": [PLAIN],
+    "greedy_actions": [["c51_atari", "qrdqn_atari"]],
+    "Run.log_evaluation": [PLAIN, ["c51", "qrdqn", "iqn"], ATARI],
+    "print_summary": [PLAIN, ["c51", "qrdqn", "iqn", *ATARI]],
+    **dict.fromkeys(["Batch", "ReplayBuffer", "evaluate", "train", "make_config", "check_env", "main"], BY_INPUT),
+}
+# These have extra lines for a script's own flags. The other lines are the same for one kind of input.
+EXTENDED = ["Args", "check_flags", "parse_args", "Run.log_update"]
+OWN_LINES = re.compile(r"atoms|v_min|v_max|quantiles|taus|kappa|cvar|double_q|choose_support|clipped_mass|^$")
+
+
+def source(name):
+    return (ROOT / f"{name}.py").read_text()
+
+
+def parts(name):
+    text, found = source(name), {}
+    lines = text.splitlines()
+
+    def add(label, node):
+        first = min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", []))])
+        found[label] = lines[first - 1 : node.end_lineno]
+
+    for node in ast.parse(text).body:
+        if isinstance(node, ast.ClassDef) and node.name == "Run":
+            for method in node.body[1:]:
+                add(f"Run.{method.name}", method)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            add(node.name, node)
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            add((node.targets[0] if isinstance(node, ast.Assign) else node.target).id, node)
+    return found
+
+
+PARTS = {name: parts(name) for name in VECTOR + ATARI}
+
+
+@pytest.mark.parametrize("part", sorted({part for found in PARTS.values() for part in found}))
+def test_part_is_the_same_wherever_it_is_shared(part):
+    for group in BY_INPUT if part in EXTENDED else GROUPS.get(part, [VECTOR + ATARI]):
+        for first, second in combinations([name for name in group if part in PARTS[name]], 2):
+            ours, theirs = PARTS[first][part], PARTS[second][part]
+            if part in EXTENDED:
+                own = re.compile(f"{OWN_LINES.pattern}|learning_rate:") if group is ATARI else OWN_LINES
+                ours, theirs = ([line for line in lines if not own.search(line)] for lines in (ours, theirs))
+            assert ours == theirs, f"{part} differs between {first}.py and {second}.py"
+
+
+def test_double_dqn_differs_from_dqn_by_one_line_of_code():
+    first, second = (source(name).split('"""', 2)[2].splitlines() for name in ("dqn", "ddqn"))
+    changed = [line for line in difflib.ndiff(first, second) if line[0] in "+-"]
+    assert len(changed) == 2 and all("next_actions = " in line for line in changed)
+
+
+@pytest.mark.parametrize("name", VECTOR + ATARI)
+def test_script_declares_just_what_it_imports(name):
+    block = source(name).split("# ///")[1].removeprefix(" script")
+    declared = tomllib.loads(re.sub(r"(?m)^# ?", "", block))["dependencies"]
+    imported = set()
+    for node in ast.walk(ast.parse(source(name))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            imported.add((getattr(node, "module", None) or node.names[0].name).split(".")[0])
+    assert {re.split(r"[\[>]", line)[0].replace("-", "_") for line in declared} == imported - sys.stdlib_module_names
+    assert {line.replace("[box2d]", "") for line in declared} <= set(
+        (ROOT / "requirements.txt").read_text().replace("[box2d]", "").split()
+    )
