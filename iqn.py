@@ -61,14 +61,14 @@ class Args:
     device: str = "cpu"  # networks this small are quickest on a CPU
     num_threads: int = 1  # CPU threads for torch
 
-    learning_rate: float = 2e-3  # Adam's step size
+    learning_rate: float = 4e-3  # Adam's step size
     anneal_lr: bool = True  # lower the learning rate linearly to 0
     gamma: float = 0.99  # discount per step
-    batch_size: int = 64  # transitions per update
-    buffer_size: int = 100_000  # transitions kept for replay
+    batch_size: int = 128  # transitions per update
+    buffer_size: int = 50_000  # transitions kept for replay
     learning_starts: int = 1_000  # steps before the first update
-    train_frequency: int = 4  # steps between updates
-    n_step: int = 5  # rewards summed before bootstrapping
+    train_frequency: int = 8  # steps between updates
+    n_step: int = 10  # rewards summed before bootstrapping
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers
     rescale_obs: bool = False  # map each bounded observation to [-1, 1]
@@ -99,12 +99,16 @@ class Args:
 
 # A flag overrides these, and these override the defaults above.
 ENV_DEFAULTS: dict[str, dict[str, Any]] = {
-    "CartPole-v1": dict(total_timesteps=30_000),
-    "CliffWalking-v1": dict(total_timesteps=50_000, max_episode_steps=200),
-    "CliffWalkingSlippery-v1": dict(max_episode_steps=200),
-    "Acrobot-v1": dict(rescale_obs=True),
-    "MountainCar-v0": dict(total_timesteps=150_000, rescale_obs=True),
-    "LunarLander-v3": dict(total_timesteps=300_000, learning_rate=1e-3, target_network_frequency=250),
+    "Acrobot-v1": dict(total_timesteps=50_000),
+    "CartPole-v1": dict(total_timesteps=50_000, hidden_sizes=(64, 64), learning_rate=1e-2),
+    "CliffWalking-v1": dict(total_timesteps=20_000, max_episode_steps=200),
+    "CliffWalkingSlippery-v1": dict(batch_size=64, buffer_size=30_000, max_episode_steps=200),
+    "FrozenLake-v1": dict(batch_size=64, hidden_sizes=(64,)),
+    "LunarLander-v3": dict(total_timesteps=150_000, hold_random_actions=False, eval_frequency=10_000),
+    "MountainCar-v0": dict(total_timesteps=80_000, rescale_obs=True),
+    "Taxi-v4": dict(
+        learning_rate=1e-2, hidden_sizes=(64,), n_step=3, exploration_fraction=0.5, hold_random_actions=False
+    ),
 }
 
 

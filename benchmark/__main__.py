@@ -8,11 +8,23 @@ import tyro
 
 from benchmark import UserError
 from benchmark.dashboard import Dashboard
+from benchmark.fidelity import Fidelity
 from benchmark.report import Export, Report
 from benchmark.run import Run
 from benchmark.speed import Speed
+from benchmark.theory import Theory
+from benchmark.watch import Watch
 
-COMMANDS: dict[str, Any] = {"run": Run, "report": Report, "export": Export, "dashboard": Dashboard, "speed": Speed}
+COMMANDS: dict[str, Any] = {
+    "run": Run,
+    "report": Report,
+    "export": Export,
+    "dashboard": Dashboard,
+    "speed": Speed,
+    "fidelity": Fidelity,
+    "watch": Watch,
+    "theory": Theory,
+}
 
 
 def main(argv: list[str]) -> int:

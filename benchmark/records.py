@@ -23,6 +23,7 @@ class Record:
     script: str
     status: str  # complete, failed, unfinished or missing
     note: str = ""  # why it failed
+    folder: str = ""  # an export has none
     flags: list[str] = field(default_factory=list)
     commit: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
@@ -63,7 +64,7 @@ def read_run(folder: Path, job: Job | None = None) -> Record:
         job = Job(config["exp_name"], config["script"], config["env_id"], config["seed"], {})
     status = "complete" if result else "unfinished" if config else "missing"
     record = Record(job.variant, job.env_id, job.seed, job.script, status, config=config, commit=job.commit)
-    record.flags = flag_words(essential(job.flags))
+    record.folder, record.flags = str(folder), flag_words(essential(job.flags))
     if result:
         record.eval_returns, record.seconds = result["eval_returns"], result["seconds"]
         record.evaluations, record.training = read_curves(folder, result["steps"])
@@ -112,6 +113,7 @@ def export_sweep(source: Path, target: Path) -> None:
     records, marks = read_sweep(source)
     lines: list[dict[str, Any]] = [{"format_version": FORMAT_VERSION, "marks": marks}]
     for record in records:
+        record.folder = ""
         record.config.pop("run_dir", None)
         record.script = record.script if record.script in BUILT_IN else Path(record.script).name
         record.evaluations = np.round(record.evaluations, 2).tolist()

@@ -79,6 +79,17 @@ def test_the_dashboard_names_only_what_real_runs_log(sweep):
     assert all(word in sent for word in ("exp_name", "env_id", "CartPole-v1", "my-sweep"))
 
 
+def test_watch_attaches_its_video_to_the_same_run(sweep, tmp_path):
+    (run_dir,) = (sweep[0] / "runs").iterdir()
+    command = "-m", "benchmark", "watch", run_dir, "--track", "--max-steps", 3, "--out", "a.mp4"
+    assert python(*command, env=isolated(tmp_path) | {"WANDB_MODE": "offline"}).returncode == 0
+    logged = list(records(*Path().glob("wandb/offline-*/*.wandb")))
+    assert {record.run.run_id for record in logged if record.HasField("run")} == {
+        read(run_dir, "config.json")["run_id"]
+    }
+    assert history(logged)[0]["eval/video._type"] == "video-file"
+
+
 def test_tracking_without_a_login_says_so_and_leaves_nothing(tmp_path_factory):
     done = python(ROOT / "dqn.py", "--track", env=isolated(tmp_path_factory.mktemp("home")))
     assert done.returncode == 1 and "wandb login" in done.stderr and len(done.stderr.splitlines()) == 1

@@ -1,0 +1,103 @@
+"""`python -m benchmark report`, on run folders with made-up scores."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT
+
+from benchmark import stats
+from benchmark.__main__ import main
+from benchmark.records import read_sweep
+from benchmark.scripts import source_hash
+from benchmark.sweep import Job, editing
+
+
+def add_run(variant, env_id, seed, score, marks=None, **settings):
+    """A complete run, or with no score a missing one."""
+    job = Job(variant, "dqn", env_id, seed, {})
+    with editing(Path("s")) as sweep:
+        sweep.jobs[job.name] = job
+        sweep.marks |= {env_id: marks} if marks else {}
+    if score is None:
+        return
+    folder = sweep.run_dir(job)
+    folder.mkdir(parents=True)
+    config = dict(script="dqn", exp_name=variant, env_id=env_id, seed=seed, total_timesteps=200, gamma=0.99)
+    config |= dict(source_hashes=[source_hash("dqn")], versions={"torch": "2"}, run_dir=str(folder.absolute()))
+    (folder / "config.json").write_text(json.dumps(config | settings))
+    (folder / "result.json").write_text(json.dumps(dict(eval_returns=[score - 1, score + 1], steps=200, seconds=4)))
+    rows = [
+        {"global_step": 100, "eval/episodic_return": 0, "charts/episodic_return": 1, "charts/SPS": 100},
+        {"global_step": 200, "eval/episodic_return": score, "charts/episodic_return": 2, "charts/SPS": 50},
+    ]
+    (folder / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+
+def report(folder="s"):
+    assert main(["report", folder]) == 0
+    return Path(folder, "report.md").read_text()
+
+
+def test_statistics_on_cases_worked_by_hand():
+    assert stats.interquartile_mean([np.array([0, 1, 2, 3]), np.array([4, 5, 6, 1000])]).value == 3.5
+    pairs = [(np.array([1, 2, 3]), np.array([2, 2, 0])), (np.ones(3), np.zeros(3))]
+    assert stats.probability_of_improvement(pairs).value == pytest.approx((6 / 9 + 1) / 2)
+    sample = np.random.default_rng(0).normal(size=100)
+    assert stats.mean(sample).interval == pytest.approx(
+        sample.mean() + 0.196 * sample.std() * np.array([-1, 1]), abs=0.01
+    )
+    assert stats.interquartile_mean([np.zeros(3), np.ones(3)]).interval == (0.5, 0.5), "environments keep their weight"
+
+
+def test_scores_aggregate_and_curves():
+    for seed in (1, 2, 3):
+        for env_id, marks in (("A", (0, 100)), ("B", (-100, 100))):
+            add_run("good", env_id, seed, 100, marks)
+            add_run("poor", env_id, seed, 10 * seed, marks)
+    page = report()
+    assert "| good | 1.000 (1.000 to 1.000) | 6 of 6 |" in page and "| poor | 0.412 (" in page
+    assert "| poor | 3 of 3 | 20.0 (10.0 to 30.0) |" in page and "| 1.00 (1.00 to 1.00) | good ahead |" in page
+    assert {path.name for path in Path("s").glob("*.png")} == {"aggregate.png", "curves-A.png", "curves-B.png"}
+    assert read_sweep(Path("s"))[0][0].evaluations == [[100, 1, 0], [200, 4, 100]]
+
+    assert main(["export", "s", "copy/s"]) == 0
+    shutil.rmtree("s")
+    assert report("copy/s") == page and str(Path.cwd()) not in Path("copy/s/records.jsonl").read_text()
+
+
+def test_missing_runs_are_shown_and_few_seeds_or_no_marks_give_no_interval_or_aggregate():
+    for seed, score in ((1, 10), (2, 20), (3, None)):
+        add_run("dqn", "A", seed, score)
+    page = report()
+    assert "| dqn | 2 of 3 | 15.0 |" in page and "| A | dqn | 3 | missing |" in page and "no aggregate" in page
+    assert [row["status"] for row in csv.DictReader(Path("s/results.csv").read_text().splitlines())] == [
+        "complete"
+    ] * 2 + ["missing"]
+
+
+def test_different_settings_are_never_pooled_even_without_a_plan():
+    add_run("dqn", "A", 1, 10, device="cuda")
+    add_run("dqn", "A", 2, 20)
+    add_run("dqn", "A", 3, 90, gamma=0.5)
+    for folder in ("s", "s/runs"):
+        page = report(folder)
+        assert "| dqn (gamma=0.99) | 2 of 2 | 15.0 |" in page and "| dqn (gamma=0.5) | 1 of 1 | 90.0 |" in page
+
+
+def test_names_stay_text():
+    name = "=1|<b>*$\\frac$_"
+    add_run(name, "[x](y)", 1, -10, marks=(-20, 0))
+    assert "| =1\\|\\<b\\>\\*\\$\\\\frac\\$\\_ |" in report() and "## \\[x\\](y)" in report()
+    (row,) = csv.DictReader(Path("s/results.csv").read_text().splitlines())
+    assert (row["variant"], row["score"]) == (f"'{name}", "-10.0")
+
+
+@pytest.mark.parametrize("records", sorted(ROOT.glob("benchmark/results/*/records.jsonl")), ids=lambda p: p.parent.name)
+def test_committed_results_can_be_rebuilt(records):
+    shutil.copy(records, ".")
+    report(".")
+    assert Path("results.csv").read_text() == records.with_name("results.csv").read_text()
