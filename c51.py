@@ -75,10 +75,10 @@ class Args:
     target_network_frequency: int = 100  # steps between target network updates
     target_tau: float = 1.0  # how far each one moves it: 1 is a hard copy, 1e-3 a soft update
 
-    start_e: float = 1.0  # epsilon, the chance of a random action, at the start
+    start_e: float = 1.0  # epsilon, the chance of starting a random action, at first
     end_e: float = 0.01  # epsilon once it has fallen
     exploration_fraction: float = 0.2  # share of the run over which it falls
-    hold_random_actions: bool = True  # repeat a random action for a zipf(2) number of steps, to explore further
+    hold_random_actions: bool = True  # explore further: repeat a random action k times, with chance ~ 1/k^2
 
     n_atoms: int = 51  # points on the grid of returns
     v_min: float | None = None  # lowest discounted return on the grid (default: from SUPPORTS)
@@ -98,7 +98,7 @@ class Args:
 
 # A flag overrides these, and these override the defaults above.
 ENV_DEFAULTS: dict[str, dict[str, Any]] = {
-    "Acrobot-v1": dict(total_timesteps=50_000),
+    "Acrobot-v1": dict(total_timesteps=80_000),
     "CartPole-v1": dict(total_timesteps=50_000, hidden_sizes=(64, 64), learning_rate=1e-2),
     "CliffWalking-v1": dict(total_timesteps=20_000, max_episode_steps=200),
     "CliffWalkingSlippery-v1": dict(batch_size=64, buffer_size=30_000, max_episode_steps=200),
@@ -164,11 +164,11 @@ class Batch(NamedTuple):
 
 
 def cvar(probs: Tensor, atoms: Tensor, alpha: float) -> Tensor:
-    """The mean of the worst alpha share of returns. probs [B, A, N], atoms [N] -> [B, A]."""
+    """Conditional value at risk: the mean of the worst alpha share of returns. probs [B, A, N], atoms [N] -> [B, A]."""
     if alpha == 1:
         return probs @ atoms
     mass_below = probs.cumsum(2) - probs  # [B, A, N]
-    mass_in_tail = (alpha - mass_below).clamp(min=0).minimum(probs)  # [B, A, N]
+    mass_in_tail = (alpha - mass_below).clamp(min=0).minimum(probs)  # [B, A, N] from the lowest atom up, alpha in all
     return mass_in_tail @ atoms / alpha
 
 
@@ -176,7 +176,8 @@ def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tenso
     """The distribution of r + discount * Z', put back on the atoms (equation 7 of the paper).
 
     Atom z_j moves to r + discount * z_j. Its probability is split between the atoms on either side of that point, the
-    nearer one taking more, which keeps the mean. next_probs [B, N], rewards [B], discounts [B], atoms [N] -> [B, N].
+    nearer one taking more, which keeps the mean. A point beyond the grid goes to the end atom, which does not.
+    next_probs [B, N], rewards [B], discounts [B], atoms [N] -> [B, N].
     """
     last = len(atoms) - 1
     moved = rewards[:, None] + discounts[:, None] * atoms  # [B, N]
@@ -227,14 +228,14 @@ class ReplayBuffer:
         self.rewards = np.zeros(self.capacity, np.float32)
         self.discounts = np.zeros(self.capacity, np.float32)
         self.next_obs = np.zeros((self.capacity, obs_size), np.float32)
-        self.added = np.zeros((), np.int64)
-        self.open_rows: deque[int] = deque(maxlen=min(args.n_step, self.capacity))
+        self.added = np.zeros((), np.int64)  # a count, in an array because checkpoints save the arrays
+        self.open_rows: deque[int] = deque(maxlen=min(args.n_step, self.capacity))  # a row with n steps drops out
 
     def add(self, obs: np.ndarray, action: int, reward: float, next_obs: np.ndarray, terminated: bool) -> None:
-        row = int(self.added) % self.capacity
+        new = int(self.added) % self.capacity
         self.added += 1
-        self.obs[row], self.actions[row], self.rewards[row], self.discounts[row] = obs, action, 0, 1
-        self.open_rows.append(row)
+        self.obs[new], self.actions[new], self.rewards[new], self.discounts[new] = obs, action, 0, 1
+        self.open_rows.append(new)
         for row in self.open_rows:
             self.rewards[row] += self.discounts[row] * reward
             self.discounts[row] *= 0 if terminated else self.gamma  # a time limit is no termination: the future counts
@@ -260,7 +261,7 @@ def make_env(args: Args) -> gym.Env:
     env = wrappers.TransformAction(env, lambda action: action + int(actions.start), gym.spaces.Discrete(actions.n))
     env = wrappers.FlattenObservation(env)
     if args.rescale_obs and isinstance(box := env.observation_space, gym.spaces.Box):
-        bounded = box.bounded_below & box.bounded_above & (box.low < box.high)
+        bounded = (box.low > -1e30) & (box.low < box.high) & (box.high < 1e30)  # some write infinity as 3.4e38
         low, high = np.where(bounded, [box.low, box.high], [[-1.0], [1.0]])
         env = wrappers.TransformObservation(env, lambda obs: 2 * (obs - low) / (high - low) - 1, None)
     env = wrappers.TransformObservation(env, lambda obs: require_finite(np.float32(obs), "an observation"), None)
@@ -385,7 +386,7 @@ class Run:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.write("config.json", config)
         self.metrics = (self.folder / "metrics.jsonl").open("a")
-        self.metrics.truncate(metrics_size)  # rows after the checkpoint are about to be made again
+        self.metrics.truncate(min(metrics_size, self.metrics.tell()))  # later rows are about to be made again
         print(f"Training from step {self.saved_step}. If it stops, resume with: {resume_command(args)}", flush=True)
         self.recent_returns: deque[float] = deque(maxlen=20)
         self.bar = tqdm(total=args.total_timesteps, initial=self.saved_step, unit="step", disable=None)
@@ -432,7 +433,6 @@ class Run:
             self.bar.update(step - self.bar.n)
 
     def log_evaluation(self, step: int, episodes: int) -> dict[str, Any]:
-        self.require_finite_weights()
         returns, obs = evaluate(self.q_network, self.args, episodes)
         self.log(step, {"eval/episodic_return": float(np.mean(returns))})
         state = torch.as_tensor(obs[None], device=self.args.device)
@@ -464,16 +464,17 @@ class Run:
     def finish(self) -> None:
         self.bar.close()
         steps, seconds = self.args.total_timesteps, self.seconds()
+        self.require_finite_weights()
+        self.write("model.pt", {name: tensor.cpu() for name, tensor in self.q_network.state_dict().items()})
         result = self.log_evaluation(steps, self.args.eval_episodes)
         self.metrics.close()
-        self.write("model.pt", self.q_network.cpu().state_dict())
         self.write("result.json", result | {"steps": steps, "seconds": seconds})
         if self.wandb:
             self.wandb.finish()
 
 
 def clipped_mass(q_network: QNetwork, batch: Batch) -> float:
-    """The share of the greedy target that falls off the grid. If it stays well above 0, widen --v-min and --v-max."""
+    """The share of the best mean's target that falls off the grid. If it stays well above 0, widen the support."""
     atoms, probs = q_network.atoms, q_network.distribution(batch.next_obs)[1]
     moved = batch.rewards[:, None] + batch.discounts[:, None] * atoms
     is_outside = (moved - moved.clamp(atoms[0], atoms[-1])).abs() > 1e-3 * (atoms[1] - atoms[0])  # not by rounding
@@ -582,7 +583,15 @@ def check_env(args: Args) -> None:
             own_limit = env.spec and env.spec.max_episode_steps
     except json.JSONDecodeError as error:
         sys.exit(f"Error: --env-kwargs is not JSON: {error}.")
-    except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, NotImplementedError) as error:
+    except (
+        gym.error.Error,
+        ImportError,
+        TypeError,
+        ValueError,
+        KeyError,
+        AssertionError,
+        NotImplementedError,
+    ) as error:
         hint = " (An Atari game needs a script such as c51_atari.py.)" if type(error) is gym.error.NameNotFound else ""
         sys.exit(f"Error: cannot use {args.env_id}: {error}{hint}")
     args.max_episode_steps = args.max_episode_steps or own_limit or 1000
@@ -626,7 +635,9 @@ def print_summary(args: Args) -> None:
     returns, action = result["eval_returns"], result["start_action"]
     mean = result["start_q"][action]
     variance = np.average((np.array(result["start_values"][action]) - mean) ** 2, weights=result["start_probs"][action])
-    print(f"Evaluation return: {np.mean(returns):.4g} (sd {np.std(returns):.3g} over {len(returns)} episodes)")
+    print(
+        f"Evaluation return: {np.mean(returns):.4g} (undiscounted; sd {np.std(returns):.3g}, {len(returns)} episodes)"
+    )
     print(f"Predicted discounted return from the start: {mean:.4g} (sd {math.sqrt(variance):.3g})")
     print(f"Trained for {result['steps']} steps in {result['seconds']:.0f} s. Files: {args.run_dir}")
 

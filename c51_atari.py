@@ -17,7 +17,7 @@ https://arxiv.org/abs/1707.06887
     python c51_atari.py --env-id ALE/Freeway-v5 --n-step 3 --hold-random-actions --track
 
 Read c51.py first.
-Shapes: B batch, E environments, A actions, F features, N atoms.
+Shapes: B batch, E environments, A actions, H features, N atoms.
 """
 
 import copy
@@ -77,10 +77,10 @@ class Args:
     target_network_frequency: int = 10_000  # steps between target network updates
     target_tau: float = 1.0  # how far each one moves it: 1 is a hard copy, 1e-3 a soft update
 
-    start_e: float = 1.0  # epsilon, the chance of a random action, at the start
+    start_e: float = 1.0  # epsilon, the chance of starting a random action, at first
     end_e: float = 0.01  # epsilon once it has fallen
     exploration_fraction: float = 0.02  # share of the run over which it falls
-    hold_random_actions: bool = False  # repeat a random action for a zipf(2) number of steps, to explore further
+    hold_random_actions: bool = False  # explore further: repeat a random action k times, with chance ~ 1/k^2
 
     n_atoms: int = 51  # points on the grid of returns
     v_min: float = -10.0  # lowest discounted return on the grid
@@ -99,7 +99,7 @@ class Args:
 
 
 def nature_convolutions() -> nn.Sequential:
-    """The convolutions of Mnih et al. (2015): [B, 4, 84, 84] -> [B, F], with F = 3136."""
+    """The convolutions of Mnih et al. (2015): [B, 4, 84, 84] -> [B, H], with H = 3136."""
     return nn.Sequential(
         nn.Conv2d(4, 32, kernel_size=8, stride=4),  # [B, 32, 20, 20]
         nn.ReLU(),
@@ -153,7 +153,8 @@ def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tenso
     """The distribution of r + discount * Z', put back on the atoms (equation 7 of the paper).
 
     Atom z_j moves to r + discount * z_j. Its probability is split between the atoms on either side of that point, the
-    nearer one taking more, which keeps the mean. next_probs [B, N], rewards [B], discounts [B], atoms [N] -> [B, N].
+    nearer one taking more, which keeps the mean. A point beyond the grid goes to the end atom, which does not.
+    next_probs [B, N], rewards [B], discounts [B], atoms [N] -> [B, N].
     """
     last = len(atoms) - 1
     moved = rewards[:, None] + discounts[:, None] * atoms  # [B, N]
@@ -414,7 +415,7 @@ class Run:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.write("config.json", config)
         self.metrics = (self.folder / "metrics.jsonl").open("a")
-        self.metrics.truncate(metrics_size)  # rows after the checkpoint are about to be made again
+        self.metrics.truncate(min(metrics_size, self.metrics.tell()))  # later rows are about to be made again
         print(f"Training from step {self.saved_step}. If it stops, resume with: {resume_command(args)}", flush=True)
         self.recent_returns: deque[float] = deque(maxlen=20)
         self.bar = tqdm(total=args.total_timesteps, initial=self.saved_step, unit="step", disable=None)
@@ -461,7 +462,6 @@ class Run:
             self.bar.update(step - self.bar.n)
 
     def log_evaluation(self, step: int, episodes: int) -> dict[str, Any]:
-        self.require_finite_weights()
         returns, obs = evaluate(self.q_network, self.args, episodes)
         self.log(step, {"eval/episodic_return": float(np.mean(returns))})
         state = torch.as_tensor(obs[None], device=self.args.device)
@@ -493,16 +493,17 @@ class Run:
     def finish(self) -> None:
         self.bar.close()
         steps, seconds = self.args.total_timesteps, self.seconds()
+        self.require_finite_weights()
+        self.write("model.pt", {name: tensor.cpu() for name, tensor in self.q_network.state_dict().items()})
         result = self.log_evaluation(steps, self.args.eval_episodes)
         self.metrics.close()
-        self.write("model.pt", self.q_network.cpu().state_dict())
         self.write("result.json", result | {"steps": steps, "seconds": seconds})
         if self.wandb:
             self.wandb.finish()
 
 
 def clipped_mass(q_network: QNetwork, batch: Batch) -> float:
-    """The share of the greedy target that falls off the grid. If it stays well above 0, widen --v-min and --v-max."""
+    """The share of the best mean's target that falls off the grid. If it stays well above 0, widen the support."""
     atoms, probs = q_network.atoms, q_network.distribution(batch.next_obs)[1]
     moved = batch.rewards[:, None] + batch.discounts[:, None] * atoms
     is_outside = (moved - moved.clamp(atoms[0], atoms[-1])).abs() > 1e-3 * (atoms[1] - atoms[0])  # not by rounding
@@ -600,17 +601,22 @@ def check_room(args: Args) -> None:
     """The replay takes its memory only as it fills, so a shortage would otherwise show hours into the run."""
     replay_gb = 7.1e-6 * min(args.buffer_size, args.total_timesteps)
     needed, free = replay_gb + 1, psutil.virtual_memory().available / 1e9  # 1 GB for torch and the networks
+    free = min(free, float(os.environ.get("SLURM_MEM_PER_NODE", 0)) / 1e3 or free)  # a Slurm job's limit, in MB
     with suppress(OSError, ValueError):  # a container's limit, where there is one
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) / 1e9)
     if needed > free:
-        sys.exit(f"Error: the run needs {needed:.1f} GB of memory but has {free:.1f}: lower --buffer-size.")
+        sys.exit(
+            f"Error: the run needs {needed:.1f} GB of memory but has {free:.1f}: find more, or lower --buffer-size."
+        )
     if 0 < args.checkpoint_frequency < args.total_timesteps:
         folder = Path(args.run_dir).absolute()
         free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free / 1e9
         free += sum(path.stat().st_size for path in folder.glob("*")) / 1e9  # a resumed run reuses its own space
         needed = 2 * (replay_gb + 0.05)  # the old checkpoint stays until the new one is whole
         if needed > free:
-            sys.exit(f"Error: checkpoints need {needed:.1f} GB of disk but have {free:.1f}: lower --buffer-size.")
+            sys.exit(
+                f"Error: checkpoints need {needed:.1f} GB of disk but have {free:.1f}: free some, or turn them off."
+            )
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
@@ -633,7 +639,9 @@ def print_summary(args: Args) -> None:
     returns, action = result["eval_returns"], result["start_action"]
     mean = result["start_q"][action]
     variance = np.average((np.array(result["start_values"][action]) - mean) ** 2, weights=result["start_probs"][action])
-    print(f"Evaluation return: {np.mean(returns):.4g} (sd {np.std(returns):.3g} over {len(returns)} episodes)")
+    print(
+        f"Evaluation return: {np.mean(returns):.4g} (undiscounted; sd {np.std(returns):.3g}, {len(returns)} episodes)"
+    )
     print(f"Predicted discounted return from the start: {mean:.4g} (sd {math.sqrt(variance):.3g})")
     print(f"Trained for {result['steps']} steps in {result['seconds']:.0f} s. Files: {args.run_dir}")
 

@@ -14,7 +14,7 @@ https://arxiv.org/abs/1806.06923
     python iqn.py --env-id CliffWalkingSlippery-v1 --cvar 0.25
 
 Read qrdqn.py first: `diff qrdqn.py iqn.py` shows what is new.
-Shapes: B batch, D observation size, A actions, N quantiles, M target quantiles, F features.
+Shapes: B batch, D observation size, A actions, H features, N quantiles, M target quantiles, K fixed fractions.
 """
 
 import copy
@@ -75,14 +75,15 @@ class Args:
     target_network_frequency: int = 100  # steps between target network updates
     target_tau: float = 1.0  # how far each one moves it: 1 is a hard copy, 1e-3 a soft update
 
-    start_e: float = 1.0  # epsilon, the chance of a random action, at the start
+    start_e: float = 1.0  # epsilon, the chance of starting a random action, at first
     end_e: float = 0.01  # epsilon once it has fallen
     exploration_fraction: float = 0.2  # share of the run over which it falls
-    hold_random_actions: bool = True  # repeat a random action for a zipf(2) number of steps, to explore further
+    hold_random_actions: bool = True  # explore further: repeat a random action k times, with chance ~ 1/k^2
 
     n_taus: int = 8  # N: fractions drawn for the prediction
     n_target_taus: int = 8  # N' in the paper, M here: fractions drawn for the target
     n_quantiles: int = 32  # K: evenly spaced fractions by which actions are chosen
+    silu: bool = True  # SiLU in tau's embedding; the paper's ReLU can die at rare taus, and lose a tail for good
     kappa: float = 0.0  # Huber threshold; the paper's 1 shrinks the spread when rewards are small
     double_q: bool = False  # let the online network pick the next action, as in ddqn.py
     cvar: float = 1.0  # choose actions by the mean of this worst share of returns; 1 is the plain mean
@@ -99,7 +100,7 @@ class Args:
 
 # A flag overrides these, and these override the defaults above.
 ENV_DEFAULTS: dict[str, dict[str, Any]] = {
-    "Acrobot-v1": dict(total_timesteps=50_000),
+    "Acrobot-v1": dict(total_timesteps=80_000),
     "CartPole-v1": dict(total_timesteps=50_000, hidden_sizes=(64, 64), learning_rate=1e-2),
     "CliffWalking-v1": dict(total_timesteps=20_000, max_episode_steps=200),
     "CliffWalkingSlippery-v1": dict(batch_size=64, buffer_size=30_000, max_episode_steps=200),
@@ -132,17 +133,17 @@ class QNetwork(nn.Module):
         super().__init__()
         self.trunk = relu_layers(obs_size, *args.hidden_sizes)
         self.head = nn.Linear(args.hidden_sizes[-1], n_actions)
-        self.embed_tau = relu_layers(64, args.hidden_sizes[-1])
+        self.embed_tau = nn.Sequential(nn.Linear(64, args.hidden_sizes[-1]), nn.SiLU() if args.silu else nn.ReLU())
         self.register_buffer("frequencies", math.pi * torch.arange(64))
-        self.register_buffer("taus", midpoints(args.n_quantiles))  # [N]
+        self.register_buffer("taus", midpoints(args.n_quantiles))  # [K]
 
     def quantiles(self, obs: Tensor, taus: Tensor) -> Tensor:
-        """Z_tau(s, .) = head(trunk(s) * phi(tau)), with phi(tau) = ReLU(Linear(cos(pi i tau))) for i = 0..63.
+        """Z_tau(s, .) = head(trunk(s) * phi(tau)), with phi(tau) = SiLU(Linear(cos(pi i tau))) for i = 0..63.
 
         taus is [B, N], or [N] for the same fractions in every state.
         """
         cosines = torch.cos(taus[..., None] * self.frequencies)  # [B, N, 64]
-        features = self.trunk(obs)[:, None] * self.embed_tau(cosines)  # [B, N, F]
+        features = self.trunk(obs)[:, None] * self.embed_tau(cosines)  # [B, N, H]
         return self.head(features).transpose(1, 2)  # [B, A, N]
 
     def distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
@@ -151,7 +152,7 @@ class QNetwork(nn.Module):
         return values, torch.full_like(values, 1 / len(self.taus))
 
     def cvar(self, obs: Tensor, alpha: float) -> Tensor:
-        """The mean of the worst alpha share of returns: the mean quantile over fractions between 0 and alpha."""
+        """Conditional value at risk, the mean of the worst alpha share: the mean quantile over taus below alpha."""
         return self.quantiles(obs, alpha * self.taus).mean(2)  # [B, A]
 
     def q_values(self, obs: Tensor) -> Tensor:
@@ -173,8 +174,8 @@ def quantile_loss(quantiles: Tensor, targets: Tensor, taus: Tensor, kappa: float
     targets lies below. With kappa 0 the last factor is |u|. quantiles [B, N], targets [B, M], taus [B, N] -> scalar.
     """
     quantiles, targets = torch.broadcast_tensors(quantiles[:, :, None], targets[:, None, :])  # [B, N, M] every pair
-    is_below = (quantiles.detach() - targets).sign_().relu_()  # [B, N, M] 1[u < 0], as floats for speed
-    weights = is_below.sub_(taus[:, :, None]).abs_()  # [B, N, M]
+    is_below = (quantiles.detach() - targets).sign_().relu_()  # [B, N, M] a quicker (targets < quantiles).float()
+    weights = (taus[:, :, None] - is_below).abs_()  # [B, N, M]
     distances = F.smooth_l1_loss(quantiles, targets, beta=kappa, reduction="none")  # [B, N, M] Huber / kappa
     return (weights * distances).sum((1, 2)).mean() / targets.shape[2]
 
@@ -182,7 +183,7 @@ def quantile_loss(quantiles: Tensor, targets: Tensor, taus: Tensor, kappa: float
 @torch.no_grad()
 def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
     """r + discount * Z_target(s', a'), where a' is the greedy next action."""
-    taus = torch.rand(len(batch.obs), args.n_target_taus, device=batch.obs.device)  # [B, M]
+    taus = torch.rand(len(batch.obs), args.n_target_taus).to(batch.obs.device)  # [B, M]
     next_quantiles = target_network.quantiles(batch.next_obs, taus)  # [B, A, M]
     choosing_network = q_network if args.double_q else target_network
     next_actions = choosing_network.cvar(batch.next_obs, args.cvar).argmax(1)  # [B] one action for all quantiles
@@ -192,7 +193,7 @@ def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, 
 def batch_loss(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
     """Quantile regression of Z(s, a) on the target's values."""
     targets = bellman_target(q_network, target_network, batch, args)  # [B, M]
-    taus = torch.rand(len(batch.obs), args.n_taus, device=batch.obs.device)  # [B, N]
+    taus = torch.rand(len(batch.obs), args.n_taus).to(batch.obs.device)  # [B, N]
     quantiles = pick(q_network.quantiles(batch.obs, taus), batch.actions)  # [B, N]
     return quantile_loss(quantiles, targets, taus, args.kappa)
 
@@ -219,14 +220,14 @@ class ReplayBuffer:
         self.rewards = np.zeros(self.capacity, np.float32)
         self.discounts = np.zeros(self.capacity, np.float32)
         self.next_obs = np.zeros((self.capacity, obs_size), np.float32)
-        self.added = np.zeros((), np.int64)
-        self.open_rows: deque[int] = deque(maxlen=min(args.n_step, self.capacity))
+        self.added = np.zeros((), np.int64)  # a count, in an array because checkpoints save the arrays
+        self.open_rows: deque[int] = deque(maxlen=min(args.n_step, self.capacity))  # a row with n steps drops out
 
     def add(self, obs: np.ndarray, action: int, reward: float, next_obs: np.ndarray, terminated: bool) -> None:
-        row = int(self.added) % self.capacity
+        new = int(self.added) % self.capacity
         self.added += 1
-        self.obs[row], self.actions[row], self.rewards[row], self.discounts[row] = obs, action, 0, 1
-        self.open_rows.append(row)
+        self.obs[new], self.actions[new], self.rewards[new], self.discounts[new] = obs, action, 0, 1
+        self.open_rows.append(new)
         for row in self.open_rows:
             self.rewards[row] += self.discounts[row] * reward
             self.discounts[row] *= 0 if terminated else self.gamma  # a time limit is no termination: the future counts
@@ -252,7 +253,7 @@ def make_env(args: Args) -> gym.Env:
     env = wrappers.TransformAction(env, lambda action: action + int(actions.start), gym.spaces.Discrete(actions.n))
     env = wrappers.FlattenObservation(env)
     if args.rescale_obs and isinstance(box := env.observation_space, gym.spaces.Box):
-        bounded = box.bounded_below & box.bounded_above & (box.low < box.high)
+        bounded = (box.low > -1e30) & (box.low < box.high) & (box.high < 1e30)  # some write infinity as 3.4e38
         low, high = np.where(bounded, [box.low, box.high], [[-1.0], [1.0]])
         env = wrappers.TransformObservation(env, lambda obs: 2 * (obs - low) / (high - low) - 1, None)
     env = wrappers.TransformObservation(env, lambda obs: require_finite(np.float32(obs), "an observation"), None)
@@ -377,7 +378,7 @@ class Run:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.write("config.json", config)
         self.metrics = (self.folder / "metrics.jsonl").open("a")
-        self.metrics.truncate(metrics_size)  # rows after the checkpoint are about to be made again
+        self.metrics.truncate(min(metrics_size, self.metrics.tell()))  # later rows are about to be made again
         print(f"Training from step {self.saved_step}. If it stops, resume with: {resume_command(args)}", flush=True)
         self.recent_returns: deque[float] = deque(maxlen=20)
         self.bar = tqdm(total=args.total_timesteps, initial=self.saved_step, unit="step", disable=None)
@@ -423,7 +424,6 @@ class Run:
             self.bar.update(step - self.bar.n)
 
     def log_evaluation(self, step: int, episodes: int) -> dict[str, Any]:
-        self.require_finite_weights()
         returns, obs = evaluate(self.q_network, self.args, episodes)
         self.log(step, {"eval/episodic_return": float(np.mean(returns))})
         state = torch.as_tensor(obs[None], device=self.args.device)
@@ -455,9 +455,10 @@ class Run:
     def finish(self) -> None:
         self.bar.close()
         steps, seconds = self.args.total_timesteps, self.seconds()
+        self.require_finite_weights()
+        self.write("model.pt", {name: tensor.cpu() for name, tensor in self.q_network.state_dict().items()})
         result = self.log_evaluation(steps, self.args.eval_episodes)
         self.metrics.close()
-        self.write("model.pt", self.q_network.cpu().state_dict())
         self.write("result.json", result | {"steps": steps, "seconds": seconds})
         if self.wandb:
             self.wandb.finish()
@@ -565,7 +566,15 @@ def check_env(args: Args) -> None:
             own_limit = env.spec and env.spec.max_episode_steps
     except json.JSONDecodeError as error:
         sys.exit(f"Error: --env-kwargs is not JSON: {error}.")
-    except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, NotImplementedError) as error:
+    except (
+        gym.error.Error,
+        ImportError,
+        TypeError,
+        ValueError,
+        KeyError,
+        AssertionError,
+        NotImplementedError,
+    ) as error:
         hint = " (An Atari game needs a script such as c51_atari.py.)" if type(error) is gym.error.NameNotFound else ""
         sys.exit(f"Error: cannot use {args.env_id}: {error}{hint}")
     args.max_episode_steps = args.max_episode_steps or own_limit or 1000
@@ -594,7 +603,9 @@ def print_summary(args: Args) -> None:
     returns, action = result["eval_returns"], result["start_action"]
     mean = result["start_q"][action]
     variance = np.average((np.array(result["start_values"][action]) - mean) ** 2, weights=result["start_probs"][action])
-    print(f"Evaluation return: {np.mean(returns):.4g} (sd {np.std(returns):.3g} over {len(returns)} episodes)")
+    print(
+        f"Evaluation return: {np.mean(returns):.4g} (undiscounted; sd {np.std(returns):.3g}, {len(returns)} episodes)"
+    )
     print(f"Predicted discounted return from the start: {mean:.4g} (sd {math.sqrt(variance):.3g})")
     print(f"Trained for {result['steps']} steps in {result['seconds']:.0f} s. Files: {args.run_dir}")
 

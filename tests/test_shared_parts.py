@@ -28,7 +28,7 @@ GROUPS = {
 }
 # These have extra lines for a script's own flags. The other lines are the same for one kind of input.
 EXTENDED = ["Args", "check_flags", "parse_args", "Run.log_update"]
-OWN_LINES = re.compile(r"atoms|v_min|v_max|quantiles|taus|kappa|cvar|double_q|choose_support|clipped_mass|^$")
+OWN_LINES = re.compile(r"atoms|v_min|v_max|quantiles|taus|kappa|silu|cvar|double_q|choose_support|clipped_mass|^$")
 
 
 def source(name):
