@@ -11,12 +11,12 @@ from tqdm import tqdm
 
 from benchmark import UserError
 from benchmark.agent import Agent
-from benchmark.groups import make_groups
+from benchmark.groups import Group, make_groups
 from benchmark.plots import draw_cdf
 from benchmark.records import read_sweep
 from benchmark.sweep import safe_name
 from benchmark.tabular import wasserstein
-from benchmark.text import escape, table, write_csv
+from benchmark.text import escape, table, write_csv, write_page
 from benchmark.truth import Comparison, compare_with_truth
 
 METHOD = (
@@ -61,40 +61,50 @@ class Fidelity:
         if self.episodes < 1:
             raise UserError(f"--episodes must be at least 1, not {self.episodes}")
         records = read_sweep(self.folder)[0]
-        folders = {id(record): record.folder for record in records if record.status == "complete" and record.folder}
+        folders = [record.folder for record in records if record.status == "complete" and record.folder]
         if not folders:
             raise UserError(f"{self.folder} holds no complete run with its network")
         comparisons = {
-            key: compare_with_truth(Agent(Path(folder)), self.episodes)
-            for key, folder in tqdm(folders.items(), unit="run", disable=None)
+            folder: compare_with_truth(Agent(Path(folder)), self.episodes)
+            for folder in tqdm(folders, unit="run", disable=None)
         }
         out = self.out or self.folder
         out.mkdir(parents=True, exist_ok=True)
         groups = make_groups(records, self.pool_versions)
-        page, csv_rows = ["# Fidelity", METHOD], []
+        page = ["# Fidelity", METHOD]
         for env_id in dict.fromkeys(group.env_id for group in groups):
-            rows = []
-            pictured: dict[str, Comparison] = {}
-            for group in (group for group in groups if group.env_id == env_id):
-                figures = []
-                for record in group.complete:
-                    pictured.setdefault(group.label, comparisons[id(record)])
-                    comparison = comparisons[id(record)]
-                    figures.append(list(measure(comparison).values()))
-                    run = [env_id, group.label, record.seed, record.version, record.commit, comparison.method]
-                    csv_rows.append([*run, *np.round(figures[-1], 4).tolist()])
-                medians = np.median(figures, axis=0) if figures else [math.nan] * len(COLUMNS)
-                rows.append([group.label, f"{len(figures)} of {len(group.records)}", *map(show, medians)])
-            page += [f"## {escape(env_id)}", table(["variant", "seeds", *COLUMNS.values()], rows)]
+            members = [group for group in groups if group.env_id == env_id]
+            page += [f"## {escape(env_id)}", median_table(members, comparisons)]
             print(f"\n{env_id}\n{page[-1]}")
-            if pictured:
-                plot(out / f"fidelity-{safe_name(env_id)}.png", env_id, pictured)
-                page.append(f"![Learned and true distributions](fidelity-{safe_name(env_id)}.png)")
-        (out / "fidelity.md").write_text("\n\n".join(page) + "\n", encoding="utf-8")
-        header = ["env_id", "variant", "seed", "script_version", "commit", "truth_from", *COLUMNS]
-        write_csv(out / "fidelity.csv", header, csv_rows)
+            if first_seeds := {
+                group.label: comparisons[group.complete[0].folder] for group in members if group.complete
+            }:
+                picture = f"fidelity-{safe_name(env_id)}.png"
+                plot(out / picture, env_id, first_seeds)
+                page.append(f"![Learned and true distributions]({picture})")
+        write_page(out / "fidelity.md", page)
+        write_runs(out / "fidelity.csv", groups, comparisons)
         print(f"\nReport: {out / 'fidelity.md'}")
         return 0
+
+
+def median_table(groups: list[Group], comparisons: dict[str, Comparison]) -> str:
+    rows = []
+    for group in groups:
+        figures = [list(measure(comparisons[record.folder]).values()) for record in group.complete]
+        medians = np.median(figures, axis=0) if figures else [math.nan] * len(COLUMNS)
+        rows.append([group.label, f"{len(figures)} of {len(group.records)}", *map(show, medians)])
+    return table(["variant", "seeds", *COLUMNS.values()], rows)
+
+
+def write_runs(path: Path, groups: list[Group], comparisons: dict[str, Comparison]) -> None:
+    rows = []
+    for group in groups:
+        for record in group.complete:
+            comparison = comparisons[record.folder]
+            run = [group.env_id, group.label, record.seed, record.version, record.commit, comparison.method]
+            rows.append([*run, *(round(figure, 4) for figure in measure(comparison).values())])
+    write_csv(path, ["env_id", "variant", "seed", "script_version", "commit", "truth_from", *COLUMNS], rows)
 
 
 def plot(path: Path, env_id: str, comparisons: dict[str, Comparison]) -> None:

@@ -22,7 +22,8 @@ def run_locally(sweep: Sweep, jobs: list[Job], workers: int) -> None:
 
     def ended(job: Job) -> None:
         bar.update()
-        bar.write(f"[{len(jobs) - len(waiting) - len(running)}/{len(jobs)}] {job.name}: {outcome(sweep, job)}")
+        outcome = "complete" if sweep.is_complete(job) else "FAILED"
+        bar.write(f"[{len(jobs) - len(waiting) - len(running)}/{len(jobs)}] {job.name}: {outcome}")
 
     try:
         while waiting or running:
@@ -49,13 +50,11 @@ def run_locally(sweep: Sweep, jobs: list[Job], workers: int) -> None:
                         if not sweep.is_complete(job):
                             log.write(f"{FAILED} {process.returncode}.\n".encode())
                     ended(job)
+    except BaseException:
+        kill_children()
+        raise
     finally:
         bar.close()
-        kill_children()
-
-
-def outcome(sweep: Sweep, job: Job) -> str:
-    return "complete" if sweep.is_complete(job) else "FAILED"
 
 
 def kill_children() -> None:

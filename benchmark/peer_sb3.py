@@ -22,7 +22,7 @@ def make_env(env_id: str) -> VecEnv:
     return make_vec_env(env_id)
 
 
-def train(algorithm: str, env_id: str, steps: int, eval_episodes: int, **settings: Any) -> dict[str, Any]:
+def train(algorithm: str, env_id: str, steps: int, eval_episodes: int = 0, **settings: Any) -> dict[str, Any]:
     torch.set_num_threads(1)
     policy = "CnnPolicy" if "NoFrameskip" in env_id else "MlpPolicy"
     model = {"dqn": DQN, "qrdqn": QRDQN}[algorithm](policy, make_env(env_id), device="cpu", **settings)

@@ -88,7 +88,7 @@ def read_curves(folder: Path, steps: int) -> tuple[list[list[float]], list[list[
 
 def read_sweep(folder: Path) -> tuple[list[Record], dict[str, tuple[float, float]]]:
     """Every run that was planned or is found in the folder, and the marks for scaling scores."""
-    if (folder / EXPORT).exists():
+    if (folder / EXPORT).exists() and not (folder / "sweep.json").exists():
         header, *lines = map(json.loads, (folder / EXPORT).read_text().splitlines())
         return [Record(**line) for line in lines], header["marks"]
     sweep = Sweep.load(folder)

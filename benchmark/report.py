@@ -13,7 +13,7 @@ from benchmark.groups import Group, make_groups
 from benchmark.plots import plot_aggregate, plot_curves
 from benchmark.records import Record, export_sweep, read_sweep
 from benchmark.sweep import safe_name
-from benchmark.text import escape, table, write_csv
+from benchmark.text import escape, table, write_csv, write_page
 
 Marks = dict[str, tuple[float, float]]
 METHOD = (
@@ -47,7 +47,7 @@ class Report:
                 plot_curves(self.folder / picture, finished, colors, solved)
                 page.append(f"![Learning curves]({picture})")
         page += ["## Versions", provenance(records)]
-        (self.folder / "report.md").write_text("\n\n".join(page) + "\n", encoding="utf-8")
+        write_page(self.folder / "report.md", page)
         write_results(self.folder / "results.csv", groups)
         print(f"\nReport: {self.folder / 'report.md'}")
         return 0

@@ -88,6 +88,14 @@ def test_different_settings_are_never_pooled_even_without_a_plan():
         assert "| dqn (gamma=0.99) | 2 of 2 | 15.0 |" in page and "| dqn (gamma=0.5) | 1 of 1 | 90.0 |" in page
 
 
+@pytest.mark.parametrize("name", ["report.md", "results.csv"])
+def test_a_file_of_the_users_own_is_not_overwritten(name, capsys):
+    add_run("dqn", "A", 1, 10)
+    Path("s", name).write_text("my notes")
+    assert main(["report", "s"]) == 2 and name in capsys.readouterr().err
+    assert Path("s", name).read_text() == "my notes"
+
+
 def test_names_stay_text():
     name = "=1|<b>*$\\frac$_"
     add_run(name, "[x](y)", 1, -10, marks=(-20, 0))
