@@ -94,7 +94,7 @@ class Args:
 ENV_DEFAULTS: dict[str, dict[str, Any]] = {
     "Acrobot-v1": dict(total_timesteps=80_000),
     "CartPole-v1": dict(total_timesteps=50_000, hidden_sizes=(64, 64), learning_rate=1e-2),
-    "CliffWalking-v1": dict(total_timesteps=20_000, max_episode_steps=200),
+    "CliffWalking-v1": dict(total_timesteps=50_000, max_episode_steps=200),
     "CliffWalkingSlippery-v1": dict(batch_size=64, buffer_size=30_000, max_episode_steps=200),
     "FrozenLake-v1": dict(batch_size=64, hidden_sizes=(64,)),
     "LunarLander-v3": dict(total_timesteps=150_000, hold_random_actions=False, eval_frequency=10_000),
