@@ -37,8 +37,8 @@ def add_run(variant, env_id, seed, score, marks=None, **settings):
     (folder / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
 
 
-def report(folder="s"):
-    assert main(["report", folder]) == 0
+def report(folder="s", *options):
+    assert main(["report", folder, *options]) == 0
     return Path(folder, "report.md").read_text()
 
 
@@ -107,5 +107,5 @@ def test_names_stay_text():
 @pytest.mark.parametrize("records", sorted(ROOT.glob("benchmark/results/*/records.jsonl")), ids=lambda p: p.parent.name)
 def test_committed_results_can_be_rebuilt(records):
     shutil.copy(records, ".")
-    report(".")
+    report(".", "--pool-versions")
     assert Path("results.csv").read_text() == records.with_name("results.csv").read_text()
