@@ -144,7 +144,7 @@ def head_to_head(groups: list[Group]) -> list[str]:
     for (first, ours), (second, theirs) in combinations(scores_by_label(groups).items(), 2):
         if pairs := [(ours[env_id], theirs[env_id]) for env_id in ours if env_id in theirs]:
             estimate = stats.probability_of_improvement(pairs)
-            low, high = estimate.interval or (0, 1)
+            low, high = np.round(estimate.interval or (0, 1), 2)  # as shown
             verdict = f"{first} ahead" if low > 0.5 else f"{second} ahead" if high < 0.5 else "no clear difference"
             rows.append(
                 [first, second, len(pairs), show(estimate, ".2f"), verdict if estimate.interval else "too few seeds"]
