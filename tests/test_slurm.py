@@ -61,7 +61,7 @@ def cluster(monkeypatch):
 
 def test_a_sweep_that_is_cancelled_and_then_requeued_ends_as_an_unbroken_one(cluster):
     def sweep(options):
-        flags = f"{QUICK} --checkpoint-frequency 150"
+        flags = f"{QUICK} --total-timesteps 1500 --checkpoint-frequency 150"  # long enough to meet the gate each time
         return f"-m benchmark run --scripts dqn --env-ids toy_envs:Untidy-v0 --seeds 1 2 {options} -- {flags}".split()
 
     def starts():
