@@ -173,6 +173,7 @@ def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tenso
     last = len(atoms) - 1
     moved = rewards[:, None] + discounts[:, None] * atoms  # [B, N]
     position = ((moved - atoms[0]) / (atoms[-1] - atoms[0]) * last).clamp(0, last)  # [B, N] a fractional index
+    # The paper's Algorithm 1 takes floor and ceiling, and so drops a point that lands exactly on an atom.
     below = position.long().clamp(max=last - 1)  # [B, N] so that below + 1 is an atom too
     share_above = position - below  # [B, N] between 0 and 1
     projected = torch.zeros_like(next_probs)

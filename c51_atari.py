@@ -13,8 +13,8 @@ scores assume (see `make_envs`), several games played at once, and a replay that
 Bellemare, Dabney and Munos (2017), "A Distributional Perspective on Reinforcement Learning",
 https://arxiv.org/abs/1707.06887
 
-    python c51_atari.py --env-id PongNoFrameskip-v4
-    python c51_atari.py --env-id ALE/Freeway-v5 --n-step 3 --hold-random-actions --subtract-background --track
+    python c51_atari.py --env-id PongNoFrameskip-v4  # the paper's 50M steps: days
+    python -m benchmark run atari-cpu --env-ids ALE/Freeway-v5 --variants c51_atari  # half an hour on one core
 
 Read c51.py first.
 Shapes: B batch, E environments, A actions, H features, N atoms.
@@ -112,6 +112,11 @@ def nature_convolutions() -> nn.Sequential:
     ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def channels_last(stacks: Tensor) -> Tensor:
+    """[..., 4, 84, 84] -> [..., 84, 84, 4], the order in memory on which convolutions are quickest."""
+    return torch.stack(stacks.unbind(-3), -1)  # a quicker stacks.movedim(-3, -1).contiguous()
+
+
 class ScalePixels(nn.Module):
     """uint8 frames become floats only here, on the device: pixel / 255, or else (pixel - background) / 32.
 
@@ -125,10 +130,10 @@ class ScalePixels(nn.Module):
         super().__init__()
         self.scale = 32 if args.subtract_background else 255
         background = mean_observation(args) if args.subtract_background else torch.zeros(4, 84, 84)
-        self.register_buffer("background", torch.stack(background.unbind(0), 2), persistent=args.subtract_background)
+        self.register_buffer("background", channels_last(background), persistent=args.subtract_background)
 
     def forward(self, obs: Tensor) -> Tensor:
-        pixels = torch.stack(obs.unbind(1), 3).float()  # [B, 84, 84, 4] convolutions are quicker channels-last
+        pixels = channels_last(obs).float()  # [B, 84, 84, 4]
         return pixels.sub_(self.background).div_(self.scale).permute(0, 3, 1, 2)  # [B, 4, 84, 84] with no copy
 
 
@@ -176,6 +181,7 @@ def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tenso
     last = len(atoms) - 1
     moved = rewards[:, None] + discounts[:, None] * atoms  # [B, N]
     position = ((moved - atoms[0]) / (atoms[-1] - atoms[0]) * last).clamp(0, last)  # [B, N] a fractional index
+    # The paper's Algorithm 1 takes floor and ceiling, and so drops a point that lands exactly on an atom.
     below = position.long().clamp(max=last - 1)  # [B, N] so that below + 1 is an atom too
     share_above = position - below  # [B, N] between 0 and 1
     projected = torch.zeros_like(next_probs)
@@ -218,14 +224,15 @@ def to_device(array: np.ndarray, device: str) -> Tensor:
 
 
 class ReplayBuffer:
-    """One ring of rows for each environment, so `env` is an index. A row is a frame and the step taken from it.
+    """One ring of rows for each environment, whose number is `env`. A row is a frame and the step taken from it.
 
     A frame here is the one 84 x 84 image that a step yields. `sample` rebuilds the stacks of 4 and the n-step sums.
     """
 
     def __init__(self, args: Args) -> None:
         self.args = args
-        self.length = math.ceil(min(args.buffer_size, args.total_timesteps) / args.num_envs) + 8  # with spare rows
+        spare_rows = 8  # the oldest 3 rows and the newest cannot be sampled, and a tiny ring needs some that can
+        self.length = math.ceil(min(args.buffer_size, args.total_timesteps) / args.num_envs) + spare_rows
         shape = args.num_envs, self.length
         self.frames = np.zeros((*shape, 84, 84), np.uint8)
         self.ages = np.zeros(shape, np.int64)  # frames before this one in its game
@@ -241,10 +248,12 @@ class ReplayBuffer:
         self.frames[row], self.ages[row], self.has_step[row] = frame, age, False
         self.added[env] += 1
 
-    def add_step(self, env: int, action: int, reward: float, next_frame: np.ndarray, ends: bool, cut: bool) -> None:
+    def add_step(
+        self, env: int, action: int, reward: float, next_frame: np.ndarray, ends_return: bool, starts_sum: bool
+    ) -> None:
         row = env, (self.added[env] - 1) % self.length
         self.has_step[row], self.actions[row], self.rewards[row] = True, action, reward
-        self.ends_return[row], self.starts_sum[row] = ends, cut
+        self.ends_return[row], self.starts_sum[row] = ends_return, starts_sum
         self.add_frame(env, next_frame, self.ages[row] + 1)
 
     def stack(self, envs: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -303,7 +312,8 @@ def mean_observation(args: Args, steps: int = 2_000) -> Tensor:
     envs, rng = make_envs(args, 1), np.random.default_rng(args.seed)
     envs.reset(seed=rng.integers(2**31, size=1))
     actions = rng.integers(gym.spaces.flatdim(envs.single_action_space), size=(steps, 1))
-    return torch.tensor(sum(envs.step(action)[0][0] / steps for action in actions), dtype=torch.float32)
+    stacks = (envs.step(action)[0][0] for action in actions)  # [4, 84, 84] each
+    return torch.tensor(sum(stack / steps for stack in stacks), dtype=torch.float32)
 
 
 def store_step(
@@ -312,13 +322,13 @@ def store_step(
     """Store one environment's share of `outcome`, which is what `envs.step` returned. `lives` is from before it."""
     obs, rewards, terminated, truncated, info = outcome
     reward = np.clip(rewards[env], -1, 1)  # one scale of rewards lets one learning rate suit every game
-    cut = is_random and args.cut_n_step
+    starts_sum = is_random and args.cut_n_step
     if terminated[env] or truncated[env]:  # obs already shows the next game; a time limit does not end the return
-        replay.add_step(env, action, reward, info["final_obs"][env, -1], terminated[env], cut)
+        replay.add_step(env, action, reward, info["final_obs"][env, -1], terminated[env], starts_sum)
         replay.add_frame(env, obs[env, -1])
     else:  # a lost life ends the return, so that dying hurts at once, but the game goes on
         life_lost = args.life_loss_ends_return and info["lives"][env] < lives
-        replay.add_step(env, action, reward, obs[env, -1], life_lost, cut)
+        replay.add_step(env, action, reward, obs[env, -1], life_lost, starts_sum)
 
 
 def evaluate(q_network: QNetwork, args: Args, episodes: int) -> tuple[list[float], np.ndarray]:

@@ -11,7 +11,7 @@ van Hasselt, Guez and Silver (2016), "Deep Reinforcement Learning with Double Q-
 https://arxiv.org/abs/1509.06461
 
     python ddqn.py --env-id CartPole-v1
-    python ddqn.py --env-id LunarLander-v3 --track
+    python ddqn.py --env-id LunarLander-v3 --seed 2
 
 Read dqn.py first: `diff dqn.py ddqn.py` shows what is new.
 Shapes: B batch, D observation size, A actions.

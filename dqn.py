@@ -9,13 +9,13 @@ greedily afterwards. It is fitted to r + gamma max_a' Q(s', a'), a target that b
 Two things keep that stable. Batches are drawn at random from a replay of past steps, and the target comes from a
 lagging copy (target_network) of the online network (q_network).
 
-By default r sums up to 10 rewards, random actions are held, and the learning rate falls. For the textbook rule, add
---n-step 1 --no-hold-random-actions --no-anneal-lr.
+By default r sums up to 10 rewards, a random action may be repeated for several steps, and the learning rate falls.
+For the textbook rule (the paper's Algorithm 1), add --n-step 1 --no-hold-random-actions --no-anneal-lr.
 
 Mnih et al. (2015), "Human-level control through deep reinforcement learning", https://doi.org/10.1038/nature14236
 
     python dqn.py --env-id CartPole-v1
-    python dqn.py --env-id LunarLander-v3 --track
+    python dqn.py --env-id LunarLander-v3 --seed 2
 
 Read this file first: the other scripts are small changes to it.
 Shapes: B batch, D observation size, A actions.

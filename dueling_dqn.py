@@ -10,7 +10,7 @@ sample improves, and one for each action's advantage A(s, a). The learning rule 
 Wang et al. (2016), "Dueling Network Architectures for Deep Reinforcement Learning", https://arxiv.org/abs/1511.06581
 
     python dueling_dqn.py --env-id CartPole-v1
-    python dueling_dqn.py --env-id LunarLander-v3 --track
+    python dueling_dqn.py --env-id LunarLander-v3 --seed 2
 
 Read ddqn.py first: `diff ddqn.py dueling_dqn.py` shows what is new.
 Shapes: B batch, D observation size, A actions.
@@ -120,7 +120,7 @@ class QNetwork(nn.Module):
         self.advantage = relu_layers(shared_sizes[-1], stream_size).append(nn.Linear(stream_size, n_actions))
 
     def q_values(self, obs: Tensor) -> Tensor:
-        """Q = V + A - mean_a A. Without the mean, any constant could move between V and A and leave Q the same."""
+        """Q = V + A - mean_a A (equation 9). Without the mean, a constant could move between V and A unnoticed."""
         features = self.trunk(obs)
         value, advantages = self.value(features), self.advantage(features)  # [B, 1], [B, A]
         return value + advantages - advantages.mean(1, keepdim=True)  # [B, A]

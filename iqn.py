@@ -83,7 +83,7 @@ class Args:
     n_target_taus: int = 8  # N' in the paper, M here: fractions drawn for the target
     n_quantiles: int = 32  # K: fixed, evenly spaced fractions whose quantiles are averaged to choose an action
     silu: bool = True  # SiLU in tau's embedding; the paper's ReLU can go dead at small taus, and miss rare losses
-    kappa: float = 0.0  # Huber threshold; the paper's 1 shrinks the spread when rewards are small
+    kappa: float = 0.0  # Huber threshold; the usual 1 shrinks the spread when rewards are small
     double_q: bool = False  # let the online network pick the next action, as in ddqn.py
     cvar: float = 1.0  # choose actions by the mean of this worst share of returns; 1 is the plain mean
 
@@ -139,7 +139,7 @@ class QNetwork(nn.Module):
     def quantiles(self, obs: Tensor, taus: Tensor) -> Tensor:
         """Z_tau(s, .) = head(trunk(s) * phi(tau)), with phi(tau) = SiLU(Linear(cos(pi i tau))) for i = 0..63.
 
-        taus is [B, N], or [N] for the same fractions in every state.
+        Equation 4 of the paper, which has ReLU. taus is [B, N], or [N] for the same fractions in every state.
         """
         cosines = torch.cos(taus[..., None] * self.frequencies)  # [B, N, 64]
         features = self.trunk(obs)[:, None] * self.embed_tau(cosines)  # [B, N, H]
@@ -191,7 +191,7 @@ def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, 
 
 
 def batch_loss(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
-    """Quantile regression of Z(s, a) on the target's values."""
+    """Quantile regression of Z(s, a) on the target's values, at fresh fractions (the paper's equation 3)."""
     targets = bellman_target(q_network, target_network, batch, args)  # [B, M]
     taus = torch.rand(len(batch.obs), args.n_taus).to(batch.obs.device)  # [B, N]
     quantiles = pick(q_network.quantiles(batch.obs, taus), batch.actions)  # [B, N]

@@ -82,7 +82,7 @@ class Args:
     hold_random_actions: bool = True  # explore further: repeat a random action k times, with chance ~ 1/k^2
 
     n_quantiles: int = 32  # equally likely values per action
-    kappa: float = 0.0  # Huber threshold; the paper's 1 shrinks the spread when rewards are small
+    kappa: float = 0.0  # Huber threshold; the usual 1 shrinks the spread when rewards are small
     double_q: bool = False  # let the online network pick the next action, as in ddqn.py
     cvar: float = 1.0  # choose actions by the mean of this worst share of returns; 1 is the plain mean
 
@@ -176,7 +176,7 @@ def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, 
 
 
 def batch_loss(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
-    """Quantile regression of Z(s, a) on the target's values."""
+    """Quantile regression of Z(s, a) on the target's values (the paper's Algorithm 1)."""
     targets = bellman_target(q_network, target_network, batch, args)  # [B, M]
     taus = q_network.taus.expand(len(batch.obs), -1)  # [B, N]
     quantiles = pick(q_network.quantiles(batch.obs), batch.actions)  # [B, N]
