@@ -13,7 +13,7 @@ scores assume (see `make_envs`), several games played at once, and a replay that
 Bellemare, Dabney and Munos (2017), "A Distributional Perspective on Reinforcement Learning",
 https://arxiv.org/abs/1707.06887
 
-    python c51_atari.py --env-id PongNoFrameskip-v4  # the paper's 50M steps: days
+    python c51_atari.py --env-id PongNoFrameskip-v4  # 50M steps, as in the paper: days
     python -m benchmark run atari-cpu --env-ids ALE/Freeway-v5 --variants c51_atari  # half an hour on one core
 
 Read c51.py first.

@@ -12,7 +12,7 @@ The learning rule is that of iqn.py. The convolutions, preprocessing and replay 
 Dabney, Ostrovski, Silver and Munos (2018), "Implicit Quantile Networks for Distributional Reinforcement Learning",
 https://arxiv.org/abs/1806.06923
 
-    python iqn_atari.py --env-id PongNoFrameskip-v4  # the paper's 50M steps: days
+    python iqn_atari.py --env-id PongNoFrameskip-v4  # 50M steps, as in the paper: days
     python -m benchmark run atari-cpu --env-ids ALE/Freeway-v5 --variants iqn_atari  # half an hour on one core
 
 Read iqn.py and qrdqn_atari.py first: `diff qrdqn_atari.py iqn_atari.py` shows what is new.
@@ -85,7 +85,7 @@ class Args:
     n_taus: int = 64  # N: fractions drawn for the prediction
     n_target_taus: int = 64  # N' in the paper, M here: fractions drawn for the target
     n_quantiles: int = 32  # K: fixed, evenly spaced fractions whose quantiles are averaged to choose an action
-    kappa: float = 1.0  # Huber threshold; 0 is plain quantile regression
+    kappa: float = 0.0  # Huber threshold; the usual 1 shrinks the spread when rewards are small
     double_q: bool = False  # let the online network pick the next action, as in ddqn.py
     cvar: float = 1.0  # choose actions by the mean of this worst share of returns; 1 is the plain mean
 

@@ -12,7 +12,7 @@ The learning rule is that of qrdqn.py. The convolutions, preprocessing and repla
 Dabney, Rowland, Bellemare and Munos (2018), "Distributional Reinforcement Learning with Quantile Regression",
 https://arxiv.org/abs/1710.10044
 
-    python qrdqn_atari.py --env-id PongNoFrameskip-v4  # the paper's 50M steps: days
+    python qrdqn_atari.py --env-id PongNoFrameskip-v4  # 50M steps, as in the paper: days
     python -m benchmark run atari-cpu --env-ids ALE/Freeway-v5 --variants qrdqn_atari  # half an hour on one core
 
 Read qrdqn.py and c51_atari.py first: `diff c51_atari.py qrdqn_atari.py` shows what is new.
@@ -83,7 +83,7 @@ class Args:
     hold_random_actions: bool = False  # explore further: repeat a random action k times, with chance ~ 1/k^2
 
     n_quantiles: int = 200  # equally likely values per action
-    kappa: float = 1.0  # Huber threshold; 0 is plain quantile regression
+    kappa: float = 0.0  # Huber threshold; the usual 1 shrinks the spread when rewards are small
     double_q: bool = False  # let the online network pick the next action, as in ddqn.py
 
     eval_frequency: int = 250_000  # steps between evaluations; 0 is only at the end
