@@ -1,6 +1,7 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["gymnasium[box2d]>=1.3", "numpy>=2", "torch>=2.6", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.32"]
+# dependencies = ["gymnasium>=1.3", "gymnasium[box2d]>=1.3; platform_machine != 'aarch64'",
+#                 "numpy>=2", "psutil>=6", "torch>=2.6", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.32"]
 # ///
 """C51: learn the whole distribution of the return, as probabilities on a fixed grid.
 
@@ -20,6 +21,7 @@ Shapes: B batch, D observation size, A actions, N atoms.
 
 import copy
 import hashlib
+import importlib
 import json
 import math
 import os
@@ -28,35 +30,33 @@ import re
 import shlex
 import sys
 import time
-import uuid
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
+import zipfile
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import torch
 import tyro
-from gymnasium import wrappers
+from numpy import ndarray as Array
 from torch import Tensor, nn
 from tqdm import tqdm
 
 
 @dataclass
 class Args:
-    """Every period counts environment steps. Some environments have their own defaults: see ENV_DEFAULTS."""
+    """Every period counts environment steps. A few defaults depend on the task: see `task_defaults`."""
 
     env_id: str = "CartPole-v1"  # a Gymnasium id, or my_module:MyEnv-v0
     env_kwargs: str = "{}"  # JSON for the environment's constructor
     seed: int = 1  # seeds the network, the exploration and the environment
     exp_name: str = Path(__file__).stem  # the run's name in its folder and in W&B
-    run_dir: str = ""  # where the files go (default: a new folder in runs/); give it again to resume
+    run_dir: str = ""  # where the files go (default: a new folder in runs/); give it alone to resume
     total_timesteps: int = 100_000  # length of the run
     device: str = "cpu"  # networks this small are quickest on a CPU
     num_threads: int = 1  # CPU threads for torch
@@ -68,83 +68,76 @@ class Args:
     buffer_size: int = 50_000  # transitions kept for replay
     learning_starts: int = 1_000  # steps before the first update
     train_frequency: int = 8  # steps between updates
-    n_step: int = 10  # rewards summed before bootstrapping
+    n_step: int = 5  # rewards summed before bootstrapping
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers
-    rescale_obs: bool = False  # map each bounded observation to [-1, 1]
+    layer_norm: bool = True  # normalise each hidden layer, which steadies learning
     target_network_frequency: int = 100  # steps between target network updates
     target_tau: float = 1.0  # how far the target network moves each time: 1 is a hard copy, 1e-3 a soft update
+    rescale_obs: bool = True  # fit the network's inputs to the observations seen
+    rescale_returns: bool = True  # fit its outputs to the returns seen
+    rescale_fraction: float = 0.8  # share of the learning during which both are refitted
 
     start_e: float = 1.0  # epsilon, the chance of starting a random action, at first
-    end_e: float = 0.01  # epsilon once it has fallen
+    end_e: float = 0.05  # epsilon once it has fallen
     exploration_fraction: float = 0.2  # share of the run over which it falls
     hold_random_actions: bool = True  # explore further: repeat a random action k times, with chance ~ 1/k^2
+    mask_actions: bool = True  # take only the actions that info["action_mask"] allows
 
     n_atoms: int = 51  # points on the grid of returns
-    v_min: float | None = None  # lowest discounted return on the grid (default: from SUPPORTS)
-    v_max: float | None = None  # highest discounted return on the grid (default: from SUPPORTS)
+    v_min: float | None = None  # lowest discounted return on the grid (default: follow the returns)
+    v_max: float | None = None  # highest discounted return on the grid (default: follow the returns)
     double_q: bool = False  # let the online network pick the next action, as in ddqn.py
     cvar: float = 1.0  # choose actions by the mean of this worst share of returns; 1 is the plain mean
 
     eval_frequency: int = 5_000  # steps between greedy evaluations; 0 is only at the end
     eval_episodes: int = 100  # episodes in the final evaluation; the earlier ones play a tenth as many
     max_episode_steps: int | None = None  # time limit (default: the environment's own, or else 1000)
-    checkpoint_frequency: int = 10_000  # least number of steps between checkpoints; 0 is never
+    checkpoint_frequency: int = 10_000  # least number of steps between checkpoints; 0 is only at the end
     track: bool = False  # log to Weights & Biases
     wandb_project_name: str = "distributional-rl"  # the W&B project
     wandb_entity: str | None = None  # the W&B team or user
     wandb_group: str | None = None  # the W&B group (default: --exp-name)
 
 
-# A flag overrides these, and these override the defaults above.
-ENV_DEFAULTS: dict[str, dict[str, Any]] = {
-    "Acrobot-v1": dict(total_timesteps=80_000),
-    "CartPole-v1": dict(total_timesteps=50_000, hidden_sizes=(64, 64), learning_rate=1e-2),
-    "CliffWalking-v1": dict(total_timesteps=50_000, max_episode_steps=200),
-    "CliffWalkingSlippery-v1": dict(batch_size=64, buffer_size=30_000, max_episode_steps=200),
-    "FrozenLake-v1": dict(batch_size=64, hidden_sizes=(64,)),
-    "LunarLander-v3": dict(total_timesteps=150_000, hold_random_actions=False, eval_frequency=10_000),
-    "MountainCar-v0": dict(total_timesteps=150_000, rescale_obs=True),
-    "Taxi-v4": dict(
-        learning_rate=1e-2, hidden_sizes=(64,), n_step=3, exploration_fraction=0.5, hold_random_actions=False
-    ),
-}
-
-# (v_min, v_max) at gamma 0.99. Returns beyond the grid are clipped, so it must hold all that a good policy can get.
-SUPPORTS = {
-    "Acrobot-v1": (-100.0, 0.0),
-    "Blackjack-v1": (-1.0, 1.0),
-    "CartPole-v0": (0.0, 100.0),
-    "CartPole-v1": (0.0, 100.0),
-    "CliffWalking-v1": (-120.0, 0.0),
-    "CliffWalkingSlippery-v1": (-120.0, 0.0),
-    "FrozenLake-v1": (0.0, 1.0),
-    "FrozenLake8x8-v1": (0.0, 1.0),
-    "LunarLander-v3": (-250.0, 250.0),
-    "MountainCar-v0": (-100.0, 0.0),
-    "Taxi-v4": (-100.0, 20.0),
-}
+def task_defaults(args: Args) -> dict[str, Any]:
+    """These beat the defaults above, and a flag beats these."""
+    name = args.env_id.split("-v")[0]
+    steps = {"Acrobot": 60_000, "CartPole": 40_000, "CliffWalking": 50_000}.get(name, Args.total_timesteps)
+    time_limit = {"CliffWalking": 200, "CliffWalkingSlippery": 200}.get(name)
+    defaults: dict[str, Any] = dict(total_timesteps=steps, max_episode_steps=time_limit)
+    if args.cvar < 1:  # a tail needs more samples of every action than a mean does, and long sums blur it
+        defaults |= dict(buffer_size=100_000, end_e=0.1, n_step=2)
+    return defaults
 
 
-def relu_layers(*sizes: int) -> nn.Sequential:
+def relu_layers(*sizes: int, norm: bool) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+        layers += [nn.Linear(inputs, outputs), *([nn.LayerNorm(outputs)] if norm else []), nn.ReLU()]
     return nn.Sequential(*layers)
 
 
-class QNetwork(nn.Module):
-    atoms: Tensor
+def lay_atoms(low: float, high: float, args: Args) -> Tensor:
+    """The grid from low to high, but for an end that --v-min or --v-max has fixed."""
+    if args.v_min is not None:
+        low, high = args.v_min, high if high > args.v_min else args.v_min + high - low
+    if args.v_max is not None:
+        low, high = low if low < args.v_max else args.v_max + low - high, args.v_max
+    return torch.linspace(low, high, args.n_atoms)
 
+
+class QNetwork(nn.Module):
     def __init__(self, obs_size: int, n_actions: int, args: Args) -> None:
         super().__init__()
-        self.trunk = relu_layers(obs_size, *args.hidden_sizes)
+        self.scale_inputs = InputScale(obs_size, args)
+        self.trunk = relu_layers(obs_size, *args.hidden_sizes, norm=args.layer_norm)
         self.head = nn.Linear(args.hidden_sizes[-1], n_actions * args.n_atoms)
-        assert args.v_min is not None and args.v_max is not None  # parse_args fills them in
-        self.register_buffer("atoms", torch.linspace(args.v_min, args.v_max, args.n_atoms))  # [N]
+        self.atoms = nn.Buffer(lay_atoms(-1, 1, args))  # [N] the grid, which `fit_outputs` moves
+        self.is_fitted = nn.Buffer(torch.tensor(False))
 
     def logits(self, obs: Tensor) -> Tensor:
-        return self.head(self.trunk(obs)).view(len(obs), -1, len(self.atoms))  # [B, A, N]
+        return self.head(self.trunk(self.scale_inputs(obs))).view(len(obs), -1, len(self.atoms))  # [B, A, N]
 
     def distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """Z(s, .) for reports, not for training: each action's returns, in rising order, and their probabilities."""
@@ -161,6 +154,27 @@ class Batch(NamedTuple):
     rewards: Tensor  # [B] the discounted sum of up to n rewards
     discounts: Tensor  # [B] gamma to the power of the steps in that sum, or 0 if the episode terminated
     next_obs: Tensor  # [B, D] the observation after those steps
+    next_masks: Tensor  # [B, A] the actions allowed there
+
+
+def pick(per_action: Tensor, actions: Tensor) -> Tensor:
+    """Each sample's entry for its own action. per_action [B, A, ...], actions [B] -> [B, ...]."""
+    return per_action[torch.arange(len(actions), device=actions.device), actions]
+
+
+def best_action(probs: Tensor, atoms: Tensor, masks: Tensor, alpha: float) -> Tensor:
+    """The allowed action with the highest mean return. probs [B, A, N], atoms [N], masks [B, A] -> [B]."""
+    scores = probs @ atoms  # [B, A]
+    if alpha < 1:  # or with the highest conditional value at risk (CVaR): the mean of the worst alpha share
+        mass_in_tail = (alpha - (probs.cumsum(2) - probs)).clamp(min=0).minimum(probs)  # [B, A, N]
+        scores = mass_in_tail @ atoms / alpha
+    return scores.where(masks, -math.inf).argmax(1)
+
+
+@torch.inference_mode()
+def greedy_action(q_network: QNetwork, obs: np.ndarray, args: Args, mask: np.ndarray | bool = True) -> int:
+    state, allowed = torch.as_tensor(obs[None], device=args.device), torch.as_tensor(mask, device=args.device)
+    return int(best_action(q_network.logits(state).softmax(2), q_network.atoms, allowed, args.cvar))
 
 
 def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tensor) -> Tensor:
@@ -187,7 +201,7 @@ def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, 
     """r + discount * Z_target(s', a'), where a' is the greedy next action."""
     next_probs = target_network.logits(batch.next_obs).softmax(2)  # [B, A, N]
     choosing_probs = q_network.logits(batch.next_obs).softmax(2) if args.double_q else next_probs
-    next_actions = cvar(choosing_probs, q_network.atoms, args.cvar).argmax(1)  # [B] by default, the highest mean
+    next_actions = best_action(choosing_probs, q_network.atoms, batch.next_masks, args.cvar)  # [B]
     return project(pick(next_probs, next_actions), batch.rewards, batch.discounts, q_network.atoms)  # [B, N]
 
 
@@ -198,101 +212,142 @@ def batch_loss(q_network: QNetwork, target_network: QNetwork, batch: Batch, args
     return -(targets * log_probs).sum(1).mean()
 
 
-def cvar(probs: Tensor, atoms: Tensor, alpha: float) -> Tensor:
-    """Conditional value at risk: the mean of the worst alpha share of returns. probs [B, A, N], atoms [N] -> [B, A]."""
-    if alpha == 1:
-        return probs @ atoms
-    mass_below = probs.cumsum(2) - probs  # [B, A, N]
-    mass_in_tail = (alpha - mass_below).clamp(min=0).minimum(probs)  # [B, A, N] each atom's part of the worst alpha
-    return mass_in_tail @ atoms / alpha
-
-
-def pick(per_action: Tensor, actions: Tensor) -> Tensor:
-    """Each sample's entry for its own action. per_action [B, A, ...], actions [B] -> [B, ...]."""
-    return per_action[torch.arange(len(actions), device=actions.device), actions]
-
-
-@torch.inference_mode()
-def greedy_action(q_network: QNetwork, obs: np.ndarray, args: Args) -> int:
-    state = torch.as_tensor(obs[None], device=args.device)  # [1, D]
-    return int(cvar(q_network.logits(state).softmax(2), q_network.atoms, args.cvar).argmax())
-
-
 class ReplayBuffer:
     """The last `capacity` transitions, one to a row. Each step starts a row, and extends the rows that are still open.
 
     After k steps a row holds the reward r_0 + ... + gamma^(k-1) r_(k-1), the discount gamma^k and the observation s_k.
-    It closes at k = n_step, or at `close_rows`. With n_step 1, a row is the usual (s, a, r, s').
+    It closes at k = n_step, or when `open_rows` is cleared. With n_step 1, a row is the usual (s, a, r, s').
     """
 
-    def __init__(self, obs_size: int, args: Args) -> None:
-        self.gamma, self.device = args.gamma, args.device
-        self.capacity = min(args.buffer_size, args.total_timesteps)
-        self.obs = np.zeros((self.capacity, obs_size), np.float32)
-        self.actions = np.zeros(self.capacity, np.int64)
-        self.rewards = np.zeros(self.capacity, np.float32)
-        self.discounts = np.zeros(self.capacity, np.float32)
-        self.next_obs = np.zeros((self.capacity, obs_size), np.float32)
-        self.added = np.zeros((), np.int64)  # a count, in an array because checkpoints save the arrays
-        self.open_rows: deque[int] = deque(maxlen=min(args.n_step, self.capacity))  # a row with n steps drops out
+    def __init__(self, obs_size: int, n_actions: int, args: Args) -> None:
+        self.args, self.capacity = args, min(args.buffer_size, args.total_timesteps)
+        self.obs, self.next_obs = (np.zeros((self.capacity, obs_size), np.float32) for _ in range(2))
+        self.rewards, self.discounts = (np.zeros(self.capacity, np.float32) for _ in range(2))
+        self.actions, self.next_masks = np.zeros(self.capacity, np.int64), np.zeros((self.capacity, n_actions), bool)
+        self.added, self.reward_range = 0, (math.inf, -math.inf)
+        self.open_rows: list[int] = []
 
-    def add(self, obs: np.ndarray, action: int, reward: float, next_obs: np.ndarray, terminated: bool) -> None:
-        new = int(self.added) % self.capacity
-        self.added += 1
+    def add(self, obs: Array, action: int, reward: float, terminated: bool, next_obs: Array, next_mask: Array) -> None:
+        new, self.added = self.added % self.capacity, self.added + 1
         self.obs[new], self.actions[new], self.rewards[new], self.discounts[new] = obs, action, 0, 1
-        self.open_rows.append(new)
+        self.open_rows = [*self.open_rows, new][-min(self.args.n_step, self.capacity) :]
         for row in self.open_rows:
             self.rewards[row] += self.discounts[row] * reward
-            self.discounts[row] *= 0 if terminated else self.gamma  # not 0 at a time limit: the task could go on
-            self.next_obs[row] = next_obs
+            self.discounts[row] *= 0 if terminated else self.args.gamma  # not 0 at a time limit: the task could go on
+            self.next_obs[row], self.next_masks[row] = next_obs, next_mask
+        low, high = self.reward_range
+        self.is_surprised = not 2 * low - high <= reward <= 2 * high - low  # by a reward far from all before it
+        self.reward_range = min(low, reward), max(high, reward)
 
-    def close_rows(self) -> None:
-        """Keep later steps out of the rows so far. They bootstrap from where they have got to."""
-        self.open_rows.clear()
+    def sample(self, batch_size: int, rng: np.random.Generator, with_extremes: bool = False) -> Batch:
+        rows = rng.integers(size := min(self.added, self.capacity), size=batch_size)
+        if with_extremes:
+            rows[:2] = self.rewards[:size].argmin(), self.rewards[:size].argmax()
+        columns = self.obs, self.actions, self.rewards, self.discounts, self.next_obs, self.next_masks
+        return Batch(*(torch.as_tensor(column[rows], device=self.args.device) for column in columns))
 
-    def sample(self, batch_size: int, rng: np.random.Generator) -> Batch:
-        rows = rng.integers(min(int(self.added), self.capacity), size=batch_size)
-        columns = self.obs, self.actions, self.rewards, self.discounts, self.next_obs
-        return Batch(*(torch.as_tensor(column[rows], device=self.device) for column in columns))
+
+class InputScale(nn.Module):
+    """Our extra, from here to `rescale`: the network adapts to the environment's units, so that no flag has to."""
+
+    def __init__(self, obs_size: int, args: Args) -> None:
+        super().__init__()
+        self.mean, self.scale = nn.Buffer(torch.zeros(obs_size)), nn.Buffer(torch.ones(obs_size))
+        self.limit = 10 if args.rescale_obs and args.rescale_fraction else math.inf  # for a value unlike any so far
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return ((obs - self.mean) / self.scale).clamp(-self.limit, self.limit)
+
+    def fit(self, obs: Tensor) -> None:
+        (sd, mean), (low, high) = torch.std_mean(obs, 0, correction=0), obs.aminmax(dim=0)  # [D] each
+        is_one_hot, is_constant = (low == 0) & (high == 1), high - low <= 1e-6 * mean.abs()  # but for rounding
+        self.mean.copy_(mean.where(~is_one_hot, 0))
+        self.scale.copy_(sd.maximum((high - low) / 10).where(~(is_one_hot | is_constant), 1))  # a rare spike is <= 10
+
+
+def likely_returns(network: QNetwork, batch: Batch, args: Args) -> Tensor:
+    """r + discount * z, at the 5% and the 95% point of the next return. Unlike the targets, they are not clipped."""
+    probs = network.logits(batch.next_obs).softmax(2)  # [B, A, N]
+    cdf = pick(probs, best_action(probs, network.atoms, batch.next_masks, args.cvar)).cumsum(1)  # [B, N]
+    points = network.atoms[torch.stack([(cdf < 0.05).sum(1), (cdf < 0.95).sum(1)])]  # [2, B]
+    return batch.rewards + network.is_fitted * batch.discounts * points  # before the first fit, only rewards have units
+
+
+def move_end(end: float, needed: float, outward: float) -> float:
+    """A move blurs what was learned, so an end stays unless it clips returns or is far from them."""
+    excess = (needed - end) / outward  # outward is the returns' width, with a minus sign at the low end
+    if excess > 1e-4:  # go further, since bootstrapped returns may still be growing
+        return needed + outward * min(0.05 + 4 * excess, 0.25)
+    return needed if excess < -0.15 else end
+
+
+def fit_outputs(network: QNetwork, returns: Array, args: Args) -> None:
+    """Lay the atoms over these returns, and keep what the network has learned."""
+    width = np.ptp(returns) or abs(returns[0])
+    low, high = returns.min(), returns.min() + width
+    if network.is_fitted:
+        low, high = move_end(network.atoms[0].item(), low, -width), move_end(network.atoms[-1].item(), high, width)
+    atoms, n = lay_atoms(low, high, args).to(args.device), args.n_atoms
+    shares = project(torch.eye(n, device=args.device), atoms, 0 * atoms, network.atoms)  # [N new, N old]
+    for weights in network.head.parameters():  # each new atom's logit is interpolated from its two old neighbours'
+        weights.copy_((shares @ weights.view(len(weights) // n, n, -1)).view_as(weights))
+    network.atoms.copy_(atoms)
+    network.is_fitted.fill_(True)
+
+
+def rescale(networks: list[QNetwork], replay: ReplayBuffer, step: int, rng: np.random.Generator, args: Args) -> None:
+    """Refit the inputs whenever the steps have doubled, and the outputs every 500 steps or after a surprise."""
+    start = max(args.learning_starts, 1)
+    if args.rescale_obs and math.log2(step / start).is_integer():
+        for network in networks:
+            network.scale_inputs.fit(torch.from_numpy(replay.obs[:step]))
+    if args.rescale_returns and any(replay.reward_range) and ((step - start) % 500 == 0 or replay.is_surprised):
+        with torch.no_grad():
+            returns = likely_returns(networks[0], replay.sample(1000, rng, with_extremes=True), args)
+            for network in networks:
+                fit_outputs(network, np.append(returns.cpu().numpy(), replay.reward_range), args)
 
 
 def make_env(args: Args) -> gym.Env:
-    """The environment, with flat float32 observations (one-hot where discrete) and actions numbered from 0."""
-    seed_global_generators(args.seed)  # torch's too, which fixes the network's first weights
-    env = gym.make(args.env_id, max_episode_steps=args.max_episode_steps, **json.loads(args.env_kwargs))
-    actions = env.action_space
-    if not isinstance(actions, gym.spaces.Discrete):
-        raise gym.error.Error(f"it needs discrete actions, not continuous or compound ones such as {actions}.")
-    env = wrappers.TransformAction(env, lambda action: action + int(actions.start), gym.spaces.Discrete(actions.n))
-    env = wrappers.FlattenObservation(env)
-    if args.rescale_obs and isinstance(box := env.observation_space, gym.spaces.Box):
-        bounded = (box.low > -1e30) & (box.low < box.high) & (box.high < 1e30)  # some write infinity as 3.4e38
-        low, high = np.where(bounded, [box.low, box.high], [[-1.0], [1.0]])  # [D] each; -1 and 1 rescale nothing
-        env = wrappers.TransformObservation(env, lambda obs: 2 * (obs - low) / (high - low) - 1, None)
-    env = wrappers.TransformObservation(env, lambda obs: require_finite(np.float32(obs), "an observation"), None)
-    env = wrappers.TransformReward(env, lambda reward: require_finite(float(reward), "a reward"))
-    return wrappers.RecordEpisodeStatistics(env)
+    """The environment, with flat float32 observations that are one-hot where they were discrete."""
+    seed_global_generators(args.seed)  # a constructor may draw on them
+    env = gym.make(register(args.env_id), max_episode_steps=args.max_episode_steps, **json.loads(args.env_kwargs))
+    env = gym.wrappers.TransformReward(env, lambda reward: require_finite(float(reward), "a reward"))
+    space = usable_parts(env.observation_space)
+    require(space is not None, f"no part of the observation can be flattened: {env.observation_space}")
+    env.observation_space = space
+    env = gym.wrappers.FlattenObservation(env)
+    env = gym.wrappers.TransformObservation(env, lambda obs: require_finite(np.float32(obs), "an observation"), None)
+    return gym.wrappers.RecordEpisodeStatistics(env, stats_key="totals")
 
 
-def start_episode(env: gym.Env, rng: np.random.Generator) -> np.ndarray:
+def action_mask(env: gym.Env, info: dict[str, Any], args: Args) -> Array:
+    """The actions that are allowed. Where the environment names none, as at an episode's end, all are. [A]"""
+    mask = np.array(info.get("action_mask", ()) if args.mask_actions else (), bool)
+    return mask if np.count_nonzero(mask) else np.ones(gym.spaces.flatdim(env.action_space), bool)
+
+
+def start_episode(env: gym.Env, rng: np.random.Generator, args: Args) -> tuple[Array, Array]:
     """Every episode is seeded from rng, so between episodes rng is the only random state that a run has."""
-    seed = int(rng.integers(2**31))
-    seed_global_generators(seed)
-    return env.reset(seed=seed)[0]
+    seed_global_generators(seed := int(rng.integers(2**31)))
+    obs, info = env.reset(seed=seed)
+    return obs, action_mask(env, info, args)
 
 
-def evaluate(q_network: QNetwork, args: Args, episodes: int) -> tuple[list[float], np.ndarray]:
-    """Play greedily, from the same starts every time. Gives the undiscounted returns and the first observation."""
+def evaluate(q_network: QNetwork, env: Any, args: Args, episodes: int) -> tuple[list[float], Array, int]:
+    """Play greedily, from the same starts every time. Gives the undiscounted returns, the first obs and its action."""
     rng = np.random.default_rng([args.seed, 1])  # a stream that training does not use
-    returns, first_obs = [], []
-    with global_generators_kept(), make_env(args) as env:
-        for _ in range(episodes):
-            obs, terminated, truncated = start_episode(env, rng), False, False
-            first_obs.append(obs)
-            while not (terminated or truncated):
-                obs, _, terminated, truncated, info = env.step(greedy_action(q_network, obs, args))
-            returns.append(info["episode"]["r"])
-    return returns, first_obs[0]
+    returns, first = [], None
+    for _ in range(episodes):
+        (obs, mask), is_over = start_episode(env, rng, args), False
+        while not is_over:
+            action = greedy_action(q_network, obs, args, mask)
+            first = first or (obs, action)
+            obs, _, terminated, truncated, info = env.step(int(env.action_space.start) + action)
+            mask, is_over = action_mask(env, info, args), terminated or truncated
+        returns.append(info["totals"]["r"])
+    assert first
+    return returns, *first
 
 
 def linear_schedule(start: float, end: float, duration: float, step: int) -> float:
@@ -301,44 +356,57 @@ def linear_schedule(start: float, end: float, duration: float, step: int) -> flo
 
 @torch.no_grad()
 def update_target(target_network: QNetwork, q_network: QNetwork, rate: float) -> None:
-    """target <- (1 - rate) * target + rate * online."""
+    """target <- (1 - rate) * target + rate * online. Buffers are not learned, so they are copied."""
     for target, online in zip(target_network.parameters(), q_network.parameters(), strict=True):
         target.lerp_(online, rate)
+    for target_buffer, online_buffer in zip(target_network.buffers(), q_network.buffers(), strict=True):
+        target_buffer.copy_(online_buffer)
+
+
+def batch_metrics(q_network: QNetwork, batch: Batch) -> dict[str, float]:
+    """Mean Q(s, a), and the share of the target that falls off the grid by more than rounding."""
+    atoms, probs = q_network.atoms, q_network.logits(batch.next_obs).softmax(2)
+    moved = batch.rewards[:, None] + batch.discounts[:, None] * atoms
+    is_outside = (moved - moved.clamp(atoms[0], atoms[-1])).abs() > 1e-3 * (atoms[1] - atoms[0])
+    clipped_mass = (pick(probs, best_action(probs, atoms, batch.next_masks, 1)) * is_outside).sum(1)
+    q_values = pick(q_network.q_values(batch.obs), batch.actions)
+    return {"losses/q_values": q_values.mean().item(), "charts/clipped_mass": clipped_mass.mean().item()}
 
 
 def train(args: Args) -> None:
-    torch.set_num_threads(args.num_threads)
-    torch.set_flush_denormal(True)  # Adam's averages decay into tiny numbers, on which CPUs are slow
     rng = np.random.default_rng(args.seed)
-    env = make_env(args)
-    obs_size, n_actions = gym.spaces.flatdim(env.observation_space), gym.spaces.flatdim(env.action_space)
+    env: Any = make_env(args)
+    obs_size, n_actions = env.observation_space.shape[0], int(env.action_space.n)
+    torch.manual_seed(args.seed)
     q_network = QNetwork(obs_size, n_actions, args).to(args.device)
     target_network = copy.deepcopy(q_network)
     optimizer = torch.optim.Adam(q_network.parameters(), args.learning_rate, eps=0.01 / args.batch_size, fused=True)
-    replay = ReplayBuffer(obs_size, args)
+    replay = ReplayBuffer(obs_size, n_actions, args)
     # Run logs and saves. If the run folder holds a checkpoint, it loads that into these objects.
     run = Run(args, rng, replay, q_network=q_network, target_network=target_network, optimizer=optimizer)
 
-    obs, random_steps_left = start_episode(env, rng), 0
-    for step in range(run.saved_step + 1, args.total_timesteps + 1):
+    (obs, mask), random_steps_left = start_episode(env, rng, args), 0
+    for step in run.steps:  # 1 to total_timesteps, or from the checkpoint on
         # Act
         epsilon = linear_schedule(args.start_e, args.end_e, args.exploration_fraction * args.total_timesteps, step)
         if random_steps_left == 0 and rng.random() < epsilon:  # start a random action
-            action = int(rng.integers(n_actions))
+            action = int(mask.nonzero()[0][rng.integers(mask.sum())])
             random_steps_left = rng.zipf(2) if args.hold_random_actions else 1  # k, with chance ~ 1/k^2
         if random_steps_left == 0:
-            action = greedy_action(q_network, obs, args)
-        else:  # take the random action, new or held
-            random_steps_left -= 1
-            if args.cut_n_step:
-                replay.close_rows()  # earlier rows must not sum the rewards of a random action
-        next_obs, reward, terminated, truncated, info = env.step(action)
+            action = greedy_action(q_network, obs, args, mask)
+        elif args.cut_n_step:
+            replay.open_rows.clear()  # earlier rows must not sum the rewards of a random action
+        next_obs, reward, terminated, truncated, info = env.step(int(env.action_space.start) + action)
+        mask = action_mask(env, info, args)
+        random_steps_left = max(random_steps_left - 1, 0) if mask[action] else 0  # a barred action cannot be held
 
         # Store
-        replay.add(obs, action, float(reward), next_obs, terminated)
+        replay.add(obs, action, reward, terminated, next_obs, mask)
         obs = next_obs
 
         # Learn
+        if 0 <= step - args.learning_starts < args.rescale_fraction * (args.total_timesteps - args.learning_starts):
+            rescale([q_network, target_network], replay, step, rng, args)
         if step >= args.learning_starts and step % args.train_frequency == 0:
             if args.anneal_lr:
                 optimizer.param_groups[0]["lr"] = linear_schedule(args.learning_rate, 0, args.total_timesteps, step)
@@ -347,149 +415,210 @@ def train(args: Args) -> None:
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            run.log_update(step, loss, batch)
+            require_finite(loss.item(), "the loss")
+            if step % 1000 < args.train_frequency:
+                run.log(step, {"losses/loss": loss.item()} | batch_metrics(q_network, batch))
 
         # Sync the target network
         if step % args.target_network_frequency == 0:
             update_target(target_network, q_network, args.target_tau)
 
-        # Log, evaluate, and start the next episode
-        run.log_step(step, epsilon)  # calls `evaluate` when it is due
+        # Evaluate, log, and start the next episode
+        if args.eval_frequency and step % args.eval_frequency == 0 and step < args.total_timesteps:
+            run.evaluate(step, math.ceil(args.eval_episodes / 10))
+        if step % 1000 == 0 or step == args.total_timesteps:
+            run.log(step, {"charts/epsilon": epsilon, "charts/SPS": step / run.seconds()})
         if terminated or truncated:
-            run.log_episode(step, info["episode"]["r"], info["episode"]["l"])
-            run.checkpoint_if_due(step)
-            replay.close_rows()
-            obs, random_steps_left = start_episode(env, rng), 0
-    env.close()
-    run.finish()
+            totals = info["totals"]
+            run.log(step, {"charts/episodic_return": totals["r"], "charts/episodic_length": totals["l"]})
+            replay.open_rows.clear()
+            if 0 < args.checkpoint_frequency <= step - run.saved_step:
+                run.checkpoint(step)
+            (obs, mask), random_steps_left = start_episode(env, rng, args), 0
+    run.finish(env)
 
 
 # ======================================================================================================================
-# The algorithm ends here. The rest is bookkeeping: metrics, checkpoints, and checks of the flags.
+# The algorithm ends here. The rest is bookkeeping: metrics, checkpoints, and checks of the flags and the environment.
 # ======================================================================================================================
 
-LOG_FREQUENCY = 1_000
+FORMAT_VERSION = 2
 MAY_CHANGE_ON_RESUME = "run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*"
+FLAG_RANGES = {  # each number's least and greatest value, by the pattern of its name; the rest are counts from 1
+    "gamma|.*_e|.*_fraction": (0, 1),
+    "target_tau|cvar|learning_rate": (1e-12, 1),
+    "seed|learning_starts|eval_frequency|checkpoint_frequency|kappa": (0, 2**32 - 1),
+    "v_min|v_max": (-1e30, 1e30),
+    "n_atoms": (2, 1e12),
+}
 
 
 class Run:
     """The run folder, the progress bar and W&B."""
 
     def __init__(self, args: Args, rng: np.random.Generator, replay: ReplayBuffer, **parts: Any) -> None:
-        self.args, self.rng, self.replay, self.parts = args, rng, replay, parts
-        self.folder, self.q_network = Path(args.run_dir), parts["q_network"]
-        self.saved_step, seconds, metrics_size = 0, 0.0, 0
+        self.args, self.rng, self.replay, self.parts, self.folder = args, rng, replay, parts, Path(args.run_dir)
+        saved: dict[str, Any] = {"step": 0, "seconds": 0.0, "metrics_size": 0}
         if (self.folder / "checkpoint.pt").exists():
-            saved = torch.load(self.folder / "checkpoint.pt", map_location="cpu", weights_only=True)
+            saved, metrics = load(self.folder / "checkpoint.pt"), self.folder / "metrics.jsonl"
+            require(metrics.stat().st_size >= saved["metrics_size"], f"{metrics} is damaged: it has been cut short")
             for name, part in parts.items():
                 part.load_state_dict(saved[name])
-            vars(replay).update({name: array.numpy() for name, array in saved["replay"].items()})  # no second copy
+            vars(replay).update(saved["replay"], **{name: saved["replay"][name].numpy() for name in saved["arrays"]})
             rng.bit_generator.state = saved["rng"]
-            self.saved_step, seconds, metrics_size = saved["step"], saved["seconds"], saved["metrics_size"]
         config = make_config(args)
         self.wandb = start_wandb(args, config) if args.track else None
         self.folder.mkdir(parents=True, exist_ok=True)
         self.write("config.json", config)
         self.metrics = (self.folder / "metrics.jsonl").open("a")
-        self.metrics.truncate(min(metrics_size, self.metrics.tell()))  # later rows are about to be made again
-        print(f"Training from step {self.saved_step}. If it stops, resume with: {resume_command(args)}", flush=True)
-        self.recent_returns: deque[float] = deque(maxlen=20)
-        self.bar = tqdm(total=args.total_timesteps, initial=self.saved_step, unit="step", disable=None)
-        self.start_time = time.perf_counter() - seconds
+        self.metrics.truncate(saved["metrics_size"])  # later rows are about to be made again
+        self.saved_step, self.start_time = saved["step"], time.perf_counter() - saved["seconds"]
+        print(f"Training from step {self.saved_step} on {args.device}. Resume with: {resume_command(args)}", flush=True)
+        steps = range(self.saved_step + 1, args.total_timesteps + 1)
+        self.steps = tqdm(steps, total=args.total_timesteps, initial=self.saved_step, unit="step", disable=None)
 
     def seconds(self) -> float:
         return time.perf_counter() - self.start_time
 
     def write(self, name: str, content: dict) -> None:
         """Replace a file in one move, so that a kill leaves the old one or the new one."""
-        partial = self.folder / "partial.tmp"
-        if name.endswith(".pt"):
-            torch.save(content, partial)
-        else:
-            partial.write_text(json.dumps(content, indent=1))
-        with partial.open("ab") as file:
+        require_finite(nn.utils.get_total_norm(self.parts["q_network"].parameters(), math.inf).item(), "a weight")
+        with (self.folder / "partial.tmp").open("wb") as file:
+            try:
+                torch.save(content, file) if ".pt" in name else file.write(json.dumps(content, indent=1).encode())
+            except RuntimeError as error:  # torch hides a full disk's OSError behind this
+                raise error.__context__ or error from None
+            file.flush()
             os.fsync(file.fileno())
-        partial.replace(self.folder / name)
+        os.replace(file.name, self.folder / name)
 
     def log(self, step: int, row: dict[str, float]) -> None:
         print(json.dumps({"global_step": step} | row), file=self.metrics, flush=True)
         if self.wandb:
             self.wandb.log({"global_step": step} | row)
 
-    def log_episode(self, step: int, score: float, length: int) -> None:
-        self.log(step, {"charts/episodic_return": float(score), "charts/episodic_length": int(length)})
-        self.recent_returns.append(score)
-
-    def log_update(self, step: int, loss: Tensor, batch: Batch) -> None:
-        require_finite(loss.item(), "the loss")
-        if step % LOG_FREQUENCY < self.args.train_frequency:
-            q_values = pick(self.q_network.q_values(batch.obs), batch.actions)
-            self.log(step, {"losses/loss": loss.item(), "losses/q_values": q_values.mean().item()})
-            self.log(step, {"charts/clipped_mass": clipped_mass(self.q_network, batch)})
-
-    def log_step(self, step: int, epsilon: float) -> None:
-        args = self.args
-        if args.eval_frequency and step % args.eval_frequency == 0 and step < args.total_timesteps:
-            self.log_evaluation(step, math.ceil(args.eval_episodes / 10))
-        if step % LOG_FREQUENCY == 0 or step == args.total_timesteps:
-            self.log(step, {"charts/epsilon": epsilon, "charts/SPS": step / self.seconds()})
-            if self.recent_returns:
-                self.bar.set_postfix_str(f"recent return {np.mean(self.recent_returns):.4g}", refresh=False)
-            self.bar.update(step - self.bar.n)
-
-    def log_evaluation(self, step: int, episodes: int) -> dict[str, Any]:
-        returns, obs = evaluate(self.q_network, self.args, episodes)
+    def evaluate(self, step: int, episodes: int, env: gym.Env | None = None) -> dict[str, Any]:
+        """In mid-run, play in a second environment, and leave the global generators as training had them."""
+        q_network, python_state, numpy_state = self.parts["q_network"], random.getstate(), np.random.get_state()
+        with torch.random.fork_rng(devices=[]), make_env(self.args) if env is None else env as env:
+            returns, obs, action = evaluate(q_network, env, self.args, episodes)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
         self.log(step, {"eval/episodic_return": float(np.mean(returns))})
+        self.steps.set_postfix(evaluation=np.mean(returns), refresh=False)
         state = torch.as_tensor(obs[None], device=self.args.device)
-        action = greedy_action(self.q_network, obs, self.args)
-        start_q = self.q_network.q_values(state)[0].tolist()
-        result = {"eval_returns": returns, "start_action": action, "start_q": start_q}
-        values, probs = (tensor[0].tolist() for tensor in self.q_network.distribution(state))
-        result |= {"start_values": values, "start_probs": probs}
-        if self.wandb:
-            from wandb import Histogram
+        result = {"eval_returns": returns, "start_action": action, "start_q": q_network.q_values(state)[0].tolist()}
+        if hasattr(q_network, "distribution"):
+            result["start_values"], result["start_probs"] = (part[0].tolist() for part in q_network.distribution(state))
+            if self.wandb:
+                from wandb import Histogram
 
-            bins = np.histogram(values[action], bins=min(len(values[action]), 512), weights=probs[action])
-            self.wandb.log({"global_step": step, "eval/start_distribution": Histogram(np_histogram=bins)})
+                values, probs = result["start_values"][action], result["start_probs"][action]
+                bins = Histogram(np_histogram=np.histogram(values, min(len(values), 512), weights=probs))
+                self.wandb.log({"global_step": step, "eval/start_distribution": bins})
         return result
 
-    def require_finite_weights(self) -> None:
-        require_finite(nn.utils.get_total_norm(self.q_network.parameters(), math.inf).item(), "a weight")
+    def checkpoint(self, step: int) -> None:
+        """Save the parts, and every attribute of the replay but `args`. After the last step, no replay is needed."""
+        os.fsync(self.metrics.fileno())
+        replay = {k: v for k, v in vars(self.replay).items() if k != "args" and step < self.args.total_timesteps}
+        arrays = {k: torch.as_tensor(v) for k, v in replay.items() if isinstance(v, np.ndarray | np.generic)}
+        state = {name: part.state_dict() for name, part in self.parts.items()}
+        state |= {"replay": replay | arrays, "arrays": list(arrays), "rng": self.rng.bit_generator.state}
+        state |= {"step": step, "seconds": self.seconds(), "metrics_size": os.path.getsize(self.metrics.name)}
+        self.write("checkpoint.pt", state)
+        self.saved_step = step
 
-    def checkpoint_if_due(self, step: int) -> None:
-        if 0 < self.args.checkpoint_frequency <= step - self.saved_step and step < self.args.total_timesteps:
-            self.require_finite_weights()
-            os.fsync(self.metrics.fileno())
-            state = {name: part.state_dict() for name, part in self.parts.items()}
-            state["replay"] = {k: torch.from_numpy(v) for k, v in vars(self.replay).items() if type(v) is np.ndarray}
-            state |= {"step": step, "seconds": self.seconds(), "rng": self.rng.bit_generator.state}
-            self.write("checkpoint.pt", state | {"metrics_size": os.fstat(self.metrics.fileno()).st_size})
-            self.saved_step = step
-
-    def finish(self) -> None:
-        self.bar.close()
+    def finish(self, env: gym.Env) -> None:
         steps, seconds = self.args.total_timesteps, self.seconds()
-        self.require_finite_weights()
-        self.write("model.pt", {name: tensor.cpu() for name, tensor in self.q_network.state_dict().items()})
-        result = self.log_evaluation(steps, self.args.eval_episodes)
-        self.metrics.close()
+        self.checkpoint(steps)
+        self.write("model.pt", {name: tensor.cpu() for name, tensor in self.parts["q_network"].state_dict().items()})
+        result = self.evaluate(steps, self.args.eval_episodes, env)
         self.write("result.json", result | {"steps": steps, "seconds": seconds})
+        self.metrics.close()
         if self.wandb:
             self.wandb.finish()
 
 
-def clipped_mass(q_network: QNetwork, batch: Batch) -> float:
-    """The share of the target that falls off the grid, by the online network. Well above 0 means: widen the grid."""
-    atoms, probs = q_network.atoms, q_network.distribution(batch.next_obs)[1]
-    moved = batch.rewards[:, None] + batch.discounts[:, None] * atoms
-    is_outside = (moved - moved.clamp(atoms[0], atoms[-1])).abs() > 1e-3 * (atoms[1] - atoms[0])  # not by rounding
-    return (pick(probs, (probs @ atoms).argmax(1)) * is_outside).sum(1).mean().item()
+def require(condition: Any, complaint: str) -> None:
+    if not condition:
+        sys.exit(f"Error: {complaint}.")
 
 
 def require_finite(value: Any, name: str) -> Any:
-    if not (math.isfinite(value) if isinstance(value, float) else np.isfinite(value).all()):
-        raise FloatingPointError(f"{name} is not finite")
+    is_finite = math.isfinite(value) if isinstance(value, float) else np.isfinite(value).all()
+    require(is_finite, f"{name} is not finite, so the run has stopped; any checkpoint is kept")
     return value
+
+
+def start_wandb(args: Args, config: dict[str, Any]) -> Any:
+    import wandb
+
+    name, group = f"{args.env_id}__{args.exp_name}__{args.seed}", args.wandb_group or args.exp_name
+    place: dict[str, Any] = dict(entity=args.wandb_entity, project=args.wandb_project_name, group=group)
+    try:
+        is_ready = wandb.setup().settings.mode != "online" or wandb.login(prompt=False)
+        require(is_ready, "--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline")
+        run = wandb.init(**place, name=name, id=config["run_id"], config=config, resume="allow")
+    except wandb.Error as error:
+        sys.exit(f"Error: W&B could not start: {error}")
+    run.define_metric("*", step_metric="global_step")
+    return run
+
+
+def load(path: Path) -> Any:
+    with suppress(ValueError, zipfile.BadZipFile):
+        if path.suffix == ".json":
+            return json.loads(path.read_bytes())
+        if zipfile.ZipFile(path).testzip() is None:  # torch.load reads no checksum
+            return torch.load(path, map_location="cpu", weights_only=True)
+    sys.exit(f"Error: {path} is damaged, or belongs to something other than a run.")
+
+
+def saved_config(folder: Path) -> dict[str, Any]:
+    """The settings of the run in this folder, or none if the folder is empty."""
+    config = load(folder / "config.json") if (folder / "config.json").exists() else {}
+    is_empty = not folder.is_file() and {path.name for path in folder.glob("*")} <= {"partial.tmp"}
+    require(is_empty or "source_hashes" in config, f"{folder} holds something other than a run: use a new --run-dir")
+    migrate = shlex.join(["python", "-m", "benchmark", "migrate", str(folder)])
+    require(is_empty or config["format_version"] >= FORMAT_VERSION, f"this run has an older format: run `{migrate}`")
+    return config
+
+
+def make_config(args: Args) -> dict[str, Any]:
+    """What config.json holds. Refuses a folder that holds a run with other settings."""
+    old, script = saved_config(Path(args.run_dir)), Path(__file__)
+    config = {"format_version": FORMAT_VERSION, "script": script.stem} | json.loads(json.dumps(asdict(args)))
+    for name, value in config.items():
+        if old.get(name, value) != value and not re.fullmatch(MAY_CHANGE_ON_RESUME, name):
+            sys.exit(f"Error: {args.run_dir} was made with {flag(name)} {old[name]}, not {value}: use a new --run-dir.")
+    hashes = sorted({*old.get("source_hashes", []), hashlib.sha256(script.read_bytes()).hexdigest()})
+    versions = {module.__name__: module.__version__ for module in (torch, gym, np)} | {"python": sys.version.split()[0]}
+    return config | {"run_id": old.get("run_id", os.urandom(16).hex()), "source_hashes": hashes, "versions": versions}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-") if hasattr(Args, name) else name
+
+
+def resume_command(args: Args) -> str:
+    return shlex.join([sys.executable, __file__, "--run-dir", args.run_dir])
+
+
+def check_flags(args: Args) -> None:
+    for name, value in asdict(args).items():
+        low, high = next((ends for names, ends in FLAG_RANGES.items() if re.fullmatch(names, name)), (1, 1e12))
+        if type(value) in (int, float, tuple):
+            is_valid = np.size(value) and all(low <= number <= high for number in np.ravel(value))
+            require(is_valid, f"{flag(name)} must be from {low:.10g} to {high:.10g}, not {value}")
+    if (v_min := getattr(args, "v_min", None)) is not None and (v_max := getattr(args, "v_max", None)) is not None:
+        require(v_min < v_max, "--v-min must be below --v-max")
+    elif hasattr(args, "v_min"):
+        require(args.rescale_returns and args.rescale_fraction, "a grid that is not rescaled needs --v-min and --v-max")
+    try:
+        torch.zeros(1, device=args.device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        sys.exit(f"Error: --device {args.device} is not available: {str(error).splitlines()[0]}")
 
 
 def seed_global_generators(seed: int) -> None:
@@ -499,169 +628,112 @@ def seed_global_generators(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
 
 
-@contextmanager
-def global_generators_kept() -> Iterator[None]:
-    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    yield
-    random.setstate(python_state)
-    np.random.set_state(numpy_state)
-    torch.set_rng_state(torch_state)
+def usable_parts(space: gym.Space, name: str = "observation") -> Any:
+    """The space without any part that cannot be flattened, such as MiniGrid's mission. None if nothing is left."""
+    with suppress(NotImplementedError):
+        if space.is_np_flattenable:
+            return space
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        parts = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space)
+        kept: list = [(key, usable_parts(part, f"{name}[{key!r}]")) for key, part in parts]
+        return gym.spaces.Dict([(key, part) for key, part in kept if part is not None]) or None
+    warnings.warn(f"{name} is a {type(space).__name__}, which cannot be flattened, so it is left out", stacklevel=1)
+    return None
 
 
-def start_wandb(args: Args, config: dict[str, Any]) -> Any:
-    import wandb
-
-    try:
-        if wandb.setup().settings.mode == "online" and not wandb.login(prompt=False):
-            sys.exit("Error: --track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline.")
-        run = wandb.init(
-            project=args.wandb_project_name,
-            entity=args.wandb_entity,
-            group=args.wandb_group or args.exp_name,
-            name=f"{args.env_id}__{args.exp_name}__{args.seed}",
-            id=config["run_id"],
-            resume="allow",
-            config=config,
-        )
-    except wandb.Error as error:
-        sys.exit(f"Error: W&B could not start: {error}")
-    run.define_metric("*", step_metric="global_step")
-    return run
-
-
-def make_config(args: Args) -> dict[str, Any]:
-    """What config.json holds. Refuses a folder that holds anything but a run with these settings."""
-    folder, script = Path(args.run_dir), Path(__file__)
-    config = {"format_version": 1, "script": script.stem} | json.loads(json.dumps(asdict(args)))
-    old: dict[str, Any] = {}
-    if folder.is_file() or {path.name for path in folder.glob("*")} - {"partial.tmp"}:
-        with suppress(OSError, ValueError, TypeError):
-            old = dict(json.loads((folder / "config.json").read_bytes()))
-        if "source_hashes" not in old:
-            sys.exit(f"Error: {folder} holds something other than a run, so choose another --run-dir.")
-        for name, value in config.items():
-            before = old.get(name, getattr(Args, name, None))  # a flag that is newer than the run was at its default
-            if before != value and not re.fullmatch(MAY_CHANGE_ON_RESUME, name):
-                setting = flag(name) if hasattr(args, name) else name
-                sys.exit(f"Error: {folder} was made with {setting} {before}, not {value}: use a new --run-dir.")
-    source_hashes = {*old.get("source_hashes", []), hashlib.sha256(script.read_bytes()).hexdigest()}
-    versions = {name: version(name) for name in ("torch", "gymnasium", "numpy")} | {"python": sys.version.split()[0]}
-    run_id = old.get("run_id", uuid.uuid4().hex)
-    return config | {"run_id": run_id, "source_hashes": sorted(source_hashes), "versions": versions}
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def check_flags(args: Args) -> None:
-    def require(rule: str, holds: Callable[[Any], bool], names: str) -> None:
-        for name in names.split():
-            if (value := getattr(args, name)) is not None and not holds(value):
-                sys.exit(f"Error: {flag(name)} must be {rule}, not {value}.")
-
-    require("at least 1", lambda x: x >= 1, "total_timesteps num_threads batch_size buffer_size train_frequency n_step")
-    require("at least 1", lambda x: x >= 1, "target_network_frequency eval_episodes max_episode_steps")
-    require("at least 0", lambda x: x >= 0, "learning_starts eval_frequency checkpoint_frequency")
-    require("from 0 to 2^32 - 1", lambda x: 0 <= x < 2**32, "seed")
-    require("from 0 to 1", lambda x: 0 <= x <= 1, "gamma start_e end_e exploration_fraction")
-    require("above 0 and at most 1", lambda x: 0 < x <= 1, "target_tau")
-    require("above 0 and finite", lambda x: 0 < x < math.inf, "learning_rate")
-    require("one or more widths of at least 1", lambda x: min(x, default=0) >= 1, "hidden_sizes")
-    require("above 0 and at most 1", lambda x: 0 < x <= 1, "cvar")
-    require("at least 2", lambda x: x >= 2, "n_atoms")
-    require("finite", math.isfinite, "v_min v_max")
-    try:
-        torch.zeros(1, device=args.device).item()
-    except (RuntimeError, AssertionError, ImportError):
-        sys.exit(f"Error: --device {args.device} is not available.")
+def register(env_id: str) -> str:
+    """Gymnasium knows these two families only once their packages have been loaded."""
+    if re.search("ALE/|NoFrameskip", env_id):
+        importlib.import_module("ale_py")
+    if "MinAtar/" in env_id and "MinAtar/Breakout-v0" not in gym.registry:
+        importlib.import_module("minatar.gym").register_envs()
+    return env_id
 
 
 def check_env(args: Args) -> None:
-    """Make the environment once, to fail early and to settle its time limit."""
-    sys.path.insert(0, os.getcwd())  # where my_module is, in my_module:MyEnv-v0
-    if re.search("ALE/|NoFrameskip", args.env_id):
-        sys.exit(f"Error: {args.env_id} is an Atari game, which needs c51_atari.py, qrdqn_atari.py or iqn_atari.py.")
+    """Play one step, so that an unfit environment fails before any work is done. Settles the time limit."""
+    hint = """--env-kwargs '{"obs_type": "ram"}', or for its pixels a script such as c51_atari.py"""
+    require("ram" in args.env_kwargs or not re.search("ALE/|NoFrameskip", args.env_id), f"an Atari game needs {hint}")
     try:
-        if not isinstance(json.loads(args.env_kwargs), dict):
-            sys.exit('Error: --env-kwargs must be a JSON object, such as {"is_slippery": false}.')
-        with warnings.catch_warnings(action="ignore"), make_env(replace(args, max_episode_steps=None)) as env:
-            own_limit = env.spec and env.spec.max_episode_steps
-    except json.JSONDecodeError as error:
-        sys.exit(f"Error: --env-kwargs is not JSON: {error}.")
-    except (
-        gym.error.Error,
-        ImportError,
-        TypeError,
-        ValueError,
-        KeyError,
-        AssertionError,
-        NotImplementedError,
-    ) as error:
-        hint = " (An Atari game needs a script such as c51_atari.py.)" if type(error) is gym.error.NameNotFound else ""
-        sys.exit(f"Error: cannot use {args.env_id}: {error}{hint}")
+        env: Any = make_env(args)
+    except (gym.error.Error, ImportError, TypeError, json.JSONDecodeError) as error:
+        if type(error) is TypeError and not re.search("keyword|mapping", str(error)):
+            raise  # a bug in the constructor, and no fault of --env-kwargs
+        hint = " If a package registers it, write package:id." if "Found" in type(error).__name__ else ""
+        sys.exit(f"Error: cannot use {args.env_id} with --env-kwargs {args.env_kwargs}: {error}{hint}")
+    with env, warnings.catch_warnings(record=True, action="always") as complaints:
+        require(isinstance(env.action_space, gym.spaces.Discrete), f"discrete actions only, not {env.action_space}")
+        is_learning = env.has_wrapper_attr("update_running_mean") and env.get_wrapper_attr("update_running_mean")
+        require(not is_learning, "remove NormalizeObservation and NormalizeReward: the network rescales both itself")
+        size = 8 * min(args.buffer_size, args.total_timesteps) * env.observation_space.shape[0]
+        require(size < psutil.virtual_memory().available, f"the replay needs {size / 1e9:.0f} GB: lower --buffer-size")
+        try:
+            mask = start_episode(env, np.random.default_rng(0), args)[1]
+            env.step(int(env.action_space.start + mask.argmax()))[0].reshape(env.observation_space.shape)
+        except (TypeError, ValueError, IndexError):  # a broken contract, if Gymnasium has warned of one
+            broken = [str(each.message) for each in complaints if re.search("step|obs, info", str(each.message))]
+            require(not broken, " ".join(broken))
+            raise
+        require(len(mask) == env.action_space.n, f'info["action_mask"] needs {env.action_space.n} entries')
+        try:
+            if args.eval_frequency:
+                make_env(args).close()
+        except Exception as error:
+            sys.exit(f"Error: evaluating in mid-run needs a second environment ({error!r}): add --eval-frequency 0.")
+    own_limit = env.spec and env.spec.max_episode_steps
     args.max_episode_steps = args.max_episode_steps or own_limit or 1000
     if not own_limit:
         print(f"{args.env_id} has no time limit of its own, so episodes end after {args.max_episode_steps} steps.")
 
 
-def choose_support(args: Args) -> None:
-    same_rewards = set(json.loads(args.env_kwargs)) <= {"is_slippery", "map_name", "desc"}
-    if args.env_id in SUPPORTS and same_rewards and args.gamma == 0.99:
-        args.v_min = SUPPORTS[args.env_id][0] if args.v_min is None else args.v_min
-        args.v_max = SUPPORTS[args.env_id][1] if args.v_max is None else args.v_max
-    if args.v_min is None or args.v_max is None:
-        sys.exit(
-            f"Error: no range of returns is known for {args.env_id} with this --gamma and --env-kwargs, so set --v-min "
-            "and --v-max to the lowest and highest discounted return (r on every step sums to r / (1 - gamma))."
-        )
-    if args.v_max <= args.v_min:
-        sys.exit(f"Error: --v-max must be above --v-min ({args.v_min}), not {args.v_max}.")
-
-
 def parse_args(argv: list[str] | None = None) -> Args:
+    """A flag beats the settings of the run in --run-dir, which beat the defaults."""
     args = tyro.cli(Args, args=argv)
-    args = tyro.cli(Args, args=argv, default=Args(**ENV_DEFAULTS.get(args.env_id, {})))
+    name = f"{args.env_id}__{args.exp_name}__{args.seed}__{time.strftime('%y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "-", name)))
+    saved = {k: tuple(v) if type(v) is list else v for k, v in saved_config(folder).items() if hasattr(Args, k)}
+    defaults: dict[str, Any] = task_defaults(args) | saved | {"run_dir": str(folder)}
+    args = tyro.cli(Args, args=argv, default=Args(**defaults))
+    sys.path.insert(0, os.getcwd())  # where my_module is, in my_module:MyEnv-v0
     check_flags(args)
-    check_env(args)
-    choose_support(args)
-    if not args.run_dir:
-        name = f"{args.env_id}__{args.exp_name}__{args.seed}__{time.strftime('%y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
-        args.run_dir = str(Path("runs", re.sub(r"[^\w.-]", "-", name)))
+    if not saved:
+        check_env(args)
+        require(args.learning_starts < args.total_timesteps, "the run would end before --learning-starts: lower that")
     return args
 
 
-def resume_command(args: Args) -> str:
-    given = any(word.startswith(("--run-dir", "--run_dir")) for word in sys.argv)
-    return shlex.join(sys.orig_argv if given else [*sys.orig_argv, "--run-dir", args.run_dir])
-
-
-def print_summary(args: Args) -> None:
-    result = json.loads(Path(args.run_dir, "result.json").read_bytes())
-    returns, action = result["eval_returns"], result["start_action"]
-    mean = result["start_q"][action]
-    variance = np.average((np.array(result["start_values"][action]) - mean) ** 2, weights=result["start_probs"][action])
-    print(
-        f"Evaluation return: {np.mean(returns):.4g} (undiscounted; sd {np.std(returns):.3g}, {len(returns)} episodes)"
-    )
-    print(f"Predicted discounted return from the start: {mean:.4g} (sd {math.sqrt(variance):.3g})")
-    print(f"Trained for {result['steps']} steps in {result['seconds']:.0f} s. Files: {args.run_dir}")
+def print_summary(folder: Path) -> None:
+    result = load(folder / "result.json")
+    returns, action, spread = np.array(result["eval_returns"]), result["start_action"], ""
+    if "start_values" in result:
+        errors = np.array(result["start_values"][action]) - result["start_q"][action]
+        spread = f" (sd {math.sqrt(errors**2 @ result['start_probs'][action]):.3g})"
+    print(f"Evaluation return: {returns.mean():.4g} (undiscounted; sd {returns.std():.3g}, {len(returns)} episodes)")
+    print(f"Predicted discounted return from the start: {result['start_q'][action]:.4g}{spread}")
+    clipped = np.array(re.findall(r'clipped_mass": ([^,}]+)', (folder / "metrics.jsonl").read_text()) or [0], float)
+    if (share := clipped[len(clipped) * 4 // 5 :].mean()) > 1e-3:  # in the last fifth of the run
+        print(f"Warning: {share:.1%} of returns fell outside the grid and were clipped: see --v-min and --v-max.")
+    print(f"Trained for {result['steps']} steps in {result['seconds']:.0f} s. Files: {folder}")
 
 
 def main(argv: list[str] | None = None) -> None:
     args = parse_args(argv)
+    torch.set_num_threads(args.num_threads)
+    torch.set_flush_denormal(True)  # Adam's averages decay into tiny numbers, on which CPUs are slow
+    folder, versions = Path(args.run_dir), make_config(args)["source_hashes"]
     try:
-        make_config(args)  # refuses another run's folder, before anything is read from it
-        if Path(args.run_dir, "result.json").exists():
+        if (folder / "result.json").exists():
             print("This run is already complete.")
         else:
+            if len(versions) > 1:
+                print(f"Warning: {Path(__file__).name} has been edited since this run began, so two versions made it.")
             train(args)
+        print_summary(folder)
     except KeyboardInterrupt:
         sys.exit(f"\nStopped. Resume with: {resume_command(args)}")
-    except (FloatingPointError, OSError) as error:
-        sys.exit(f"Error: {error}, so the run has stopped; any checkpoint in {args.run_dir} is kept.")
-    Path(args.run_dir, "checkpoint.pt").unlink(missing_ok=True)
-    print_summary(args)
+    except OSError as error:
+        sys.exit(f"Error: {error}, so the run has stopped; any checkpoint in {folder} is kept.")
+    (folder / "checkpoint.pt").unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = [
-#     "ale-py>=0.12.1", "gymnasium>=1.3", "numpy>=2", "psutil>=6",
-#     "torch>=2.6", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.32",
-# ]
+# dependencies = ["ale-py>=0.12.1", "gymnasium>=1.3",
+#                 "numpy>=2", "psutil>=6", "torch>=2.6", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.32"]
 # ///
 """IQN on Atari: learn the distribution of the return from pixels, as a function from fractions to quantiles.
 
@@ -29,13 +27,11 @@ import shlex
 import shutil
 import sys
 import time
-import uuid
 import warnings
-from collections import deque
-from collections.abc import Callable
+import zipfile
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +40,7 @@ import numpy as np
 import psutil
 import torch
 import tyro
+from ale_py import __version__ as ale_version
 from ale_py.vector_env import AtariVectorEnv
 from torch import Tensor, nn
 from tqdm import tqdm
@@ -57,7 +54,7 @@ class Args:
     num_envs: int = 8  # games played at once
     seed: int = 1  # seeds the network, the exploration and the environment
     exp_name: str = Path(__file__).stem  # the run's name in its folder and in W&B
-    run_dir: str = ""  # where the files go (default: a new folder in runs/); give it again to resume
+    run_dir: str = ""  # where the files go (default: a new folder in runs/); give it alone to resume
     total_timesteps: int = 50_000_000  # length of the run
     device: str = "cuda" if torch.cuda.is_available() else "cpu"  # where the networks live
     num_threads: int = 1  # CPU threads for torch and for the emulator
@@ -93,60 +90,14 @@ class Args:
     eval_episodes: int = 30  # games in the final evaluation; the earlier ones play a tenth as many
     eval_e: float = 0.001  # epsilon in evaluation, which frees an agent that is stuck in a loop
     max_episode_steps: int = 27_000  # time limit: 108,000 frames, or 30 minutes of play
-    checkpoint_frequency: int = 250_000  # least number of steps between checkpoints; 0 is never
+    checkpoint_frequency: int = 250_000  # least number of steps between checkpoints; 0 is only at the end
     track: bool = False  # log to Weights & Biases
     wandb_project_name: str = "distributional-rl"  # the W&B project
     wandb_entity: str | None = None  # the W&B team or user
     wandb_group: str | None = None  # the W&B group (default: --exp-name)
 
 
-def nature_convolutions() -> nn.Sequential:
-    """The convolutions of Mnih et al. (2015): [B, 4, 84, 84] -> [B, H], with H = 3136."""
-    return nn.Sequential(
-        nn.Conv2d(4, 32, kernel_size=8, stride=4),  # [B, 32, 20, 20]
-        nn.ReLU(),
-        nn.Conv2d(32, 64, kernel_size=4, stride=2),  # [B, 64, 9, 9]
-        nn.ReLU(),
-        nn.Conv2d(64, 64, kernel_size=3, stride=1),  # [B, 64, 7, 7]
-        nn.ReLU(),
-        nn.Flatten(),
-    ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def channels_last(stacks: Tensor) -> Tensor:
-    """[..., 4, 84, 84] -> [..., 84, 84, 4], the order in memory on which convolutions are quickest."""
-    return torch.stack(stacks.unbind(-3), -1)  # a quicker stacks.movedim(-3, -1).contiguous()
-
-
-class ScalePixels(nn.Module):
-    """uint8 frames become floats only here, on the device: pixel / 255, or else (pixel - background) / 32.
-
-    A ball is a few pixels among 7,056 that seldom change, so at first every state looks alike to the network.
-    Without the background, the ball is nearly all that there is to see.
-    """
-
-    background: Tensor
-
-    def __init__(self, args: Args) -> None:
-        super().__init__()
-        self.scale = 32 if args.subtract_background else 255
-        background = mean_observation(args) if args.subtract_background else torch.zeros(4, 84, 84)
-        self.register_buffer("background", channels_last(background), persistent=args.subtract_background)
-
-    def forward(self, obs: Tensor) -> Tensor:
-        pixels = channels_last(obs).float()  # [B, 84, 84, 4]
-        return pixels.sub_(self.background).div_(self.scale).permute(0, 3, 1, 2)  # [B, 4, 84, 84] with no copy
-
-
-def midpoints(n: int) -> Tensor:
-    """tau_i = (i + 1/2) / n: the middles of n equal slices of probability."""
-    return (torch.arange(n) + 0.5) / n
-
-
 class QNetwork(nn.Module):
-    taus: Tensor
-    frequencies: Tensor
-
     def __init__(self, n_actions: int, args: Args) -> None:
         super().__init__()
         self.bf16 = args.bf16
@@ -157,8 +108,8 @@ class QNetwork(nn.Module):
         nn.init.ones_(self.embed_tau.get_parameter("0.bias"))  # would bury the features in noise
         self.hidden = nn.Sequential(nn.Linear(3136, 512), nn.ReLU())
         self.head = nn.Linear(512, n_actions)
-        self.register_buffer("frequencies", math.pi * torch.arange(64))  # [64] to spread one tau over 64 inputs
-        self.register_buffer("taus", midpoints(args.n_quantiles))  # [K]
+        self.frequencies = nn.Buffer(math.pi * torch.arange(64))  # [64] to spread one tau over 64 inputs
+        self.taus = nn.Buffer(midpoints(args.n_quantiles))  # [K]
 
     def features(self, obs: Tensor) -> Tensor:
         """Apart from `quantiles`, so that the convolutions run once for several sets of taus."""
@@ -188,12 +139,41 @@ class QNetwork(nn.Module):
         return self.quantiles(self.features(obs), self.taus).mean(2)  # [B, A]
 
 
+def nature_convolutions() -> nn.Sequential:
+    """The convolutions of Mnih et al. (2015): [B, 4, 84, 84] -> [B, H], with H = 3136."""
+    return nn.Sequential(
+        nn.Conv2d(4, 32, kernel_size=8, stride=4),  # [B, 32, 20, 20]
+        nn.ReLU(),
+        nn.Conv2d(32, 64, kernel_size=4, stride=2),  # [B, 64, 9, 9]
+        nn.ReLU(),
+        nn.Conv2d(64, 64, kernel_size=3, stride=1),  # [B, 64, 7, 7]
+        nn.ReLU(),
+        nn.Flatten(),
+    ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def midpoints(n: int) -> Tensor:
+    """tau_i = (i + 1/2) / n: the middles of n equal slices of probability."""
+    return (torch.arange(n) + 0.5) / n
+
+
 class Batch(NamedTuple):
     obs: Tensor  # [B, 4, 84, 84] uint8
     actions: Tensor  # [B]
     rewards: Tensor  # [B] the discounted sum of up to n rewards
     discounts: Tensor  # [B] gamma to the power of the steps in that sum, or 0 if the episode terminated
     next_obs: Tensor  # [B, 4, 84, 84] the observation after those steps
+
+
+def pick(per_action: Tensor, actions: Tensor) -> Tensor:
+    """Each sample's entry for its own action. per_action [B, A, ...], actions [B] -> [B, ...]."""
+    return per_action[torch.arange(len(actions), device=actions.device), actions]
+
+
+@torch.inference_mode()
+def greedy_actions(q_network: QNetwork, obs: np.ndarray, args: Args) -> np.ndarray:
+    states = to_device(obs, args.device)  # [E, 4, 84, 84]
+    return q_network.cvar(q_network.features(states), args.cvar).argmax(1).cpu().numpy()  # [E]
 
 
 def quantile_loss(quantiles: Tensor, targets: Tensor, taus: Tensor, kappa: float) -> Tensor:
@@ -204,10 +184,10 @@ def quantile_loss(quantiles: Tensor, targets: Tensor, taus: Tensor, kappa: float
     quantiles [B, N], targets [B, M], taus [B, N] -> scalar.
     """
     quantiles, targets = torch.broadcast_tensors(quantiles[:, :, None], targets[:, None, :])  # [B, N, M] every pair
-    is_below = (quantiles.detach() - targets).sign_().relu_()  # [B, N, M] a quicker (targets < quantiles).float()
-    weights = (taus[:, :, None] - is_below).abs_()  # [B, N, M]
-    distances = nn.functional.smooth_l1_loss(quantiles, targets, beta=kappa, reduction="none")  # [B, N, M]
-    return (weights * distances).sum((1, 2)).mean() / targets.shape[2]
+    u = targets - quantiles.detach()  # [B, N, M] for the weights; the gradient flows through `huber`
+    weights = (taus[:, :, None] + u.sign_().clamp_(max=0)).abs_()  # [B, N, M] a quicker |tau - (u < 0).float()|
+    huber = nn.functional.smooth_l1_loss(quantiles, targets, beta=kappa, reduction="none")  # [B, N, M] Huber(u) / kappa
+    return (weights * huber).sum((1, 2)).mean() / targets.shape[2]
 
 
 @torch.no_grad()
@@ -231,15 +211,27 @@ def batch_loss(q_network: QNetwork, target_network: QNetwork, batch: Batch, args
     return quantile_loss(quantiles, targets, taus, args.kappa)
 
 
-def pick(per_action: Tensor, actions: Tensor) -> Tensor:
-    """Each sample's entry for its own action. per_action [B, A, ...], actions [B] -> [B, ...]."""
-    return per_action[torch.arange(len(actions), device=actions.device), actions]
+class ScalePixels(nn.Module):
+    """uint8 frames become floats only here, on the device: pixel / 255, or else (pixel - background) / 32.
+
+    A ball is a few pixels among 7,056 that seldom change, so at first every state looks alike to the network.
+    Without the background, the ball is nearly all that there is to see.
+    """
+
+    def __init__(self, args: Args) -> None:
+        super().__init__()
+        self.scale = 32 if args.subtract_background else 255
+        background = mean_observation(args) if args.subtract_background else torch.zeros(4, 84, 84)
+        self.background = nn.Buffer(channels_last(background), persistent=args.subtract_background)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        pixels = channels_last(obs).float()  # [B, 84, 84, 4]
+        return pixels.sub_(self.background).div_(self.scale).permute(0, 3, 1, 2)  # [B, 4, 84, 84] with no copy
 
 
-@torch.inference_mode()
-def greedy_actions(q_network: QNetwork, obs: np.ndarray, args: Args) -> np.ndarray:
-    states = to_device(obs, args.device)  # [E, 4, 84, 84]
-    return q_network.cvar(q_network.features(states), args.cvar).argmax(1).cpu().numpy()  # [E]
+def channels_last(stacks: Tensor) -> Tensor:
+    """[..., 4, 84, 84] -> [..., 84, 84, 4], the order in memory on which convolutions are quickest."""
+    return torch.stack(stacks.unbind(-3), -1)  # a quicker stacks.movedim(-3, -1).contiguous()
 
 
 def to_device(array: np.ndarray, device: str) -> Tensor:
@@ -341,23 +333,33 @@ def mean_observation(args: Args, steps: int = 2_000) -> Tensor:
     return torch.tensor(sum(stack / steps for stack in stacks), dtype=torch.float32)
 
 
-def store_step(
-    replay: ReplayBuffer, env: int, action: int, is_random: bool, lives: int, outcome: tuple, args: Args
-) -> None:
-    """Store one environment's share of `outcome`, which is what `envs.step` returned. `lives` is from before it."""
-    obs, rewards, terminated, truncated, info = outcome
-    reward = np.clip(rewards[env], -1, 1)  # one scale of rewards lets one learning rate suit every game
-    starts_sum = is_random and args.cut_n_step
-    if terminated[env] or truncated[env]:  # obs already shows the next game; a time limit does not end the return
-        replay.add_step(env, action, reward, info["final_obs"][env, -1], terminated[env], starts_sum)
-        replay.add_frame(env, obs[env, -1])
+class Step(NamedTuple):
+    """One step of every game: what the agent did, and then what `envs.step` returned. Arrays are [E, ...]."""
+
+    actions: np.ndarray
+    is_random: np.ndarray
+    lives_before: np.ndarray
+    obs: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    info: dict[str, np.ndarray]
+
+
+def store_step(replay: ReplayBuffer, env: int, step: Step, args: Args) -> None:
+    """Store one game's share of the step."""
+    reward = np.clip(step.rewards[env], -1, 1)  # one scale of rewards lets one learning rate suit every game
+    action, starts_sum = step.actions[env], step.is_random[env] and args.cut_n_step
+    if step.terminated[env] or step.truncated[env]:  # obs shows the next game; a time limit does not end the return
+        replay.add_step(env, action, reward, step.info["final_obs"][env, -1], step.terminated[env], starts_sum)
+        replay.add_frame(env, step.obs[env, -1])
     else:  # a lost life ends the return, so that dying hurts at once, but the game goes on
-        life_lost = args.life_loss_ends_return and info["lives"][env] < lives
-        replay.add_step(env, action, reward, obs[env, -1], life_lost, starts_sum)
+        life_lost = args.life_loss_ends_return and step.info["lives"][env] < step.lives_before[env]
+        replay.add_step(env, action, reward, step.obs[env, -1], life_lost, starts_sum)
 
 
-def evaluate(q_network: QNetwork, args: Args, episodes: int) -> tuple[list[float], np.ndarray]:
-    """Play whole games, one by one so that short ones count no more. Gives raw scores and the first observation."""
+def evaluate(q_network: QNetwork, args: Args, episodes: int) -> tuple[list[float], np.ndarray, int]:
+    """Play whole games, one by one so that short ones count no more. Gives scores, the first obs and its action."""
     rng = np.random.default_rng([args.seed, 1])  # a stream that training does not use
     envs = make_envs(args, 1)
     scores, first_obs = [], []
@@ -372,7 +374,7 @@ def evaluate(q_network: QNetwork, args: Args, episodes: int) -> tuple[list[float
             obs, rewards, terminated, truncated, _ = envs.step(actions)
             score, game_over = score + float(rewards[0]), terminated[0] or truncated[0]
         scores.append(score)
-    return scores, first_obs[0]
+    return scores, first_obs[0], int(greedy_actions(q_network, first_obs[0][None], args)[0])
 
 
 def linear_schedule(start: float, end: float, duration: float, step: int) -> float:
@@ -381,14 +383,18 @@ def linear_schedule(start: float, end: float, duration: float, step: int) -> flo
 
 @torch.no_grad()
 def update_target(target_network: QNetwork, q_network: QNetwork, rate: float) -> None:
-    """target <- (1 - rate) * target + rate * online."""
+    """target <- (1 - rate) * target + rate * online. Buffers are not learned, so they are copied."""
     for target, online in zip(target_network.parameters(), q_network.parameters(), strict=True):
         target.lerp_(online, rate)
+    for target_buffer, online_buffer in zip(target_network.buffers(), q_network.buffers(), strict=True):
+        target_buffer.copy_(online_buffer)
+
+
+def batch_metrics(q_network: QNetwork, batch: Batch) -> dict[str, float]:
+    return {"losses/q_values": pick(q_network.q_values(batch.obs), batch.actions).mean().item()}
 
 
 def train(args: Args) -> None:
-    torch.set_num_threads(args.num_threads)
-    torch.set_flush_denormal(True)  # Adam's averages decay into tiny numbers, on which CPUs are slow
     rng = np.random.default_rng(args.seed)
     torch.manual_seed(args.seed)
     envs = make_envs(args, args.num_envs)
@@ -404,243 +410,232 @@ def train(args: Args) -> None:
     for env in range(args.num_envs):
         replay.add_frame(env, obs[env, -1])
     actions, random_steps_left, scores, lengths = np.zeros((4, args.num_envs), np.int64)  # [E] each
-    step = run.saved_step
-    while step < args.total_timesteps:
-        # Act, in all environments at once
-        epsilon = linear_schedule(args.start_e, args.end_e, args.exploration_fraction * args.total_timesteps, step)
-        for env in range(args.num_envs):
-            if random_steps_left[env] == 0 and rng.random() < epsilon:  # start a random action
-                actions[env] = rng.integers(n_actions)
-                random_steps_left[env] = rng.zipf(2) if args.hold_random_actions else 1  # k, with chance ~ 1/k^2
-        is_random = random_steps_left > 0  # [E]
-        random_steps_left[is_random] -= 1
-        if not is_random.all():
-            actions = np.where(is_random, actions, greedy_actions(q_network, obs, args))
-        lives = info["lives"].copy()
-        outcome = envs.step(actions)
-        obs, rewards, terminated, truncated, info = outcome
-        scores, lengths = scores + rewards, lengths + 1
+    for step, env in zip(run.steps, cycle(range(args.num_envs))):  # so that no period depends on how many games run
+        # Act, in all games at once
+        if env == 0:
+            duration = args.exploration_fraction * args.total_timesteps
+            epsilon = linear_schedule(args.start_e, args.end_e, duration, step - 1)
+            for game in range(args.num_envs):
+                if random_steps_left[game] == 0 and rng.random() < epsilon:  # start a random action
+                    actions[game] = rng.integers(n_actions)
+                    random_steps_left[game] = rng.zipf(2) if args.hold_random_actions else 1  # k, with chance ~ 1/k^2
+            is_random = random_steps_left > 0  # [E]
+            random_steps_left[is_random] -= 1
+            if not is_random.all():
+                actions = np.where(is_random, actions, greedy_actions(q_network, obs, args))
+            played = Step(actions, is_random, info["lives"].copy(), *envs.step(actions))
+            obs, info, scores, lengths = played.obs, played.info, scores + played.rewards, lengths + 1
 
-        # Then count their steps one by one, so that no period depends on how many there are
-        for env in range(min(args.num_envs, args.total_timesteps - step)):
-            step += 1
+        # Store
+        store_step(replay, env, played, args)
 
-            # Store
-            store_step(replay, env, actions[env], is_random[env], lives[env], outcome, args)
+        # Learn
+        if step >= args.learning_starts and step % args.train_frequency == 0:
+            if args.anneal_lr:
+                optimizer.param_groups[0]["lr"] = linear_schedule(args.learning_rate, 0, args.total_timesteps, step)
+            batch = replay.sample(args.batch_size, rng)
+            loss = batch_loss(q_network, target_network, batch, args)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            if step % 1000 < args.train_frequency:  # only then is the loss read, since that waits for the device
+                require_finite(loss.item(), "the loss")
+                run.log(step, {"losses/loss": loss.item()} | batch_metrics(q_network, batch))
 
-            # Learn
-            if step >= args.learning_starts and step % args.train_frequency == 0:
-                if args.anneal_lr:
-                    optimizer.param_groups[0]["lr"] = linear_schedule(args.learning_rate, 0, args.total_timesteps, step)
-                batch = replay.sample(args.batch_size, rng)
-                loss = batch_loss(q_network, target_network, batch, args)
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-                run.log_update(step, loss, batch)
+        # Sync the target network
+        if step % args.target_network_frequency == 0:
+            update_target(target_network, q_network, args.target_tau)
 
-            # Sync the target network
-            if step % args.target_network_frequency == 0:
-                update_target(target_network, q_network, args.target_tau)
-
-            # Log and evaluate. A score is a whole game's, unclipped.
-            run.log_step(step, epsilon)  # calls `evaluate` when it is due
-            if terminated[env] or truncated[env]:
-                run.log_episode(step, scores[env], lengths[env])
-                scores[env] = lengths[env] = random_steps_left[env] = 0
-        run.checkpoint_if_due(step)
+        # Evaluate and log. A score is a whole game's, unclipped.
+        if args.eval_frequency and step % args.eval_frequency == 0 and step < args.total_timesteps:
+            run.evaluate(step, math.ceil(args.eval_episodes / 10))
+        if step % 1000 == 0 or step == args.total_timesteps:
+            run.log(step, {"charts/epsilon": epsilon, "charts/SPS": step / run.seconds()})
+        if played.terminated[env] or played.truncated[env]:
+            run.log(step, {"charts/episodic_return": float(scores[env]), "charts/episodic_length": int(lengths[env])})
+            scores[env] = lengths[env] = random_steps_left[env] = 0
+        if env == args.num_envs - 1 and 0 < args.checkpoint_frequency <= step - run.saved_step:
+            run.checkpoint(step)
     run.finish()
 
 
 # ======================================================================================================================
-# The algorithm ends here. The rest is bookkeeping: metrics, checkpoints, and checks of the flags.
+# The algorithm ends here. The rest is bookkeeping: metrics, checkpoints, and checks of the flags and the environment.
 # ======================================================================================================================
 
-LOG_FREQUENCY = 1_000
+FORMAT_VERSION = 2
 MAY_CHANGE_ON_RESUME = "run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*"
+FLAG_RANGES = {  # each number's least and greatest value, by the pattern of its name; the rest are counts from 1
+    "gamma|.*_e|.*_fraction": (0, 1),
+    "target_tau|cvar|learning_rate": (1e-12, 1),
+    "seed|learning_starts|eval_frequency|checkpoint_frequency|kappa": (0, 2**32 - 1),
+    "v_min|v_max": (-1e30, 1e30),
+    "n_atoms": (2, 1e12),
+}
 
 
 class Run:
     """The run folder, the progress bar and W&B."""
 
     def __init__(self, args: Args, rng: np.random.Generator, replay: ReplayBuffer, **parts: Any) -> None:
-        self.args, self.rng, self.replay, self.parts = args, rng, replay, parts
-        self.folder, self.q_network = Path(args.run_dir), parts["q_network"]
-        self.saved_step, seconds, metrics_size = 0, 0.0, 0
+        self.args, self.rng, self.replay, self.parts, self.folder = args, rng, replay, parts, Path(args.run_dir)
+        saved: dict[str, Any] = {"step": 0, "seconds": 0.0, "metrics_size": 0}
         if (self.folder / "checkpoint.pt").exists():
-            saved = torch.load(self.folder / "checkpoint.pt", map_location="cpu", weights_only=True)
+            saved, metrics = load(self.folder / "checkpoint.pt"), self.folder / "metrics.jsonl"
+            require(metrics.stat().st_size >= saved["metrics_size"], f"{metrics} is damaged: it has been cut short")
             for name, part in parts.items():
                 part.load_state_dict(saved[name])
-            vars(replay).update({name: array.numpy() for name, array in saved["replay"].items()})  # no second copy
+            vars(replay).update(saved["replay"], **{name: saved["replay"][name].numpy() for name in saved["arrays"]})
             rng.bit_generator.state = saved["rng"]
-            self.saved_step, seconds, metrics_size = saved["step"], saved["seconds"], saved["metrics_size"]
         config = make_config(args)
         self.wandb = start_wandb(args, config) if args.track else None
         self.folder.mkdir(parents=True, exist_ok=True)
         self.write("config.json", config)
         self.metrics = (self.folder / "metrics.jsonl").open("a")
-        self.metrics.truncate(min(metrics_size, self.metrics.tell()))  # later rows are about to be made again
-        print(f"Training from step {self.saved_step}. If it stops, resume with: {resume_command(args)}", flush=True)
-        self.recent_returns: deque[float] = deque(maxlen=20)
-        self.bar = tqdm(total=args.total_timesteps, initial=self.saved_step, unit="step", disable=None)
-        self.start_time = time.perf_counter() - seconds
+        self.metrics.truncate(saved["metrics_size"])  # later rows are about to be made again
+        self.saved_step, self.start_time = saved["step"], time.perf_counter() - saved["seconds"]
+        print(f"Training from step {self.saved_step} on {args.device}. Resume with: {resume_command(args)}", flush=True)
+        steps = range(self.saved_step + 1, args.total_timesteps + 1)
+        self.steps = tqdm(steps, total=args.total_timesteps, initial=self.saved_step, unit="step", disable=None)
 
     def seconds(self) -> float:
         return time.perf_counter() - self.start_time
 
     def write(self, name: str, content: dict) -> None:
         """Replace a file in one move, so that a kill leaves the old one or the new one."""
-        partial = self.folder / "partial.tmp"
-        if name.endswith(".pt"):
-            torch.save(content, partial)
-        else:
-            partial.write_text(json.dumps(content, indent=1))
-        with partial.open("ab") as file:
+        require_finite(nn.utils.get_total_norm(self.parts["q_network"].parameters(), math.inf).item(), "a weight")
+        with (self.folder / "partial.tmp").open("wb") as file:
+            try:
+                torch.save(content, file) if ".pt" in name else file.write(json.dumps(content, indent=1).encode())
+            except RuntimeError as error:  # torch hides a full disk's OSError behind this
+                raise error.__context__ or error from None
+            file.flush()
             os.fsync(file.fileno())
-        partial.replace(self.folder / name)
+        os.replace(file.name, self.folder / name)
 
     def log(self, step: int, row: dict[str, float]) -> None:
         print(json.dumps({"global_step": step} | row), file=self.metrics, flush=True)
         if self.wandb:
             self.wandb.log({"global_step": step} | row)
 
-    def log_episode(self, step: int, score: float, length: int) -> None:
-        self.log(step, {"charts/episodic_return": float(score), "charts/episodic_length": int(length)})
-        self.recent_returns.append(score)
-
-    def log_update(self, step: int, loss: Tensor, batch: Batch) -> None:
-        if step % LOG_FREQUENCY < self.args.train_frequency:
-            require_finite(loss.item(), "the loss")  # only here, since it waits for the device
-            q_values = pick(self.q_network.q_values(batch.obs), batch.actions)
-            self.log(step, {"losses/loss": loss.item(), "losses/q_values": q_values.mean().item()})
-
-    def log_step(self, step: int, epsilon: float) -> None:
-        args = self.args
-        if args.eval_frequency and step % args.eval_frequency == 0 and step < args.total_timesteps:
-            self.log_evaluation(step, math.ceil(args.eval_episodes / 10))
-        if step % LOG_FREQUENCY == 0 or step == args.total_timesteps:
-            self.log(step, {"charts/epsilon": epsilon, "charts/SPS": step / self.seconds()})
-            if self.recent_returns:
-                self.bar.set_postfix_str(f"recent return {np.mean(self.recent_returns):.4g}", refresh=False)
-            self.bar.update(step - self.bar.n)
-
-    def log_evaluation(self, step: int, episodes: int) -> dict[str, Any]:
-        returns, obs = evaluate(self.q_network, self.args, episodes)
+    def evaluate(self, step: int, episodes: int) -> dict[str, Any]:
+        q_network = self.parts["q_network"]
+        returns, obs, action = evaluate(q_network, self.args, episodes)
         self.log(step, {"eval/episodic_return": float(np.mean(returns))})
+        self.steps.set_postfix(evaluation=np.mean(returns), refresh=False)
         state = torch.as_tensor(obs[None], device=self.args.device)
-        action = int(greedy_actions(self.q_network, obs[None], self.args)[0])
-        start_q = self.q_network.q_values(state)[0].tolist()
-        result = {"eval_returns": returns, "start_action": action, "start_q": start_q}
-        values, probs = (tensor[0].tolist() for tensor in self.q_network.distribution(state))
-        result |= {"start_values": values, "start_probs": probs}
-        if self.wandb:
-            from wandb import Histogram
+        result = {"eval_returns": returns, "start_action": action, "start_q": q_network.q_values(state)[0].tolist()}
+        if hasattr(q_network, "distribution"):
+            result["start_values"], result["start_probs"] = (part[0].tolist() for part in q_network.distribution(state))
+            if self.wandb:
+                from wandb import Histogram
 
-            bins = np.histogram(values[action], bins=min(len(values[action]), 512), weights=probs[action])
-            self.wandb.log({"global_step": step, "eval/start_distribution": Histogram(np_histogram=bins)})
+                values, probs = result["start_values"][action], result["start_probs"][action]
+                bins = Histogram(np_histogram=np.histogram(values, min(len(values), 512), weights=probs))
+                self.wandb.log({"global_step": step, "eval/start_distribution": bins})
         return result
 
-    def require_finite_weights(self) -> None:
-        require_finite(nn.utils.get_total_norm(self.q_network.parameters(), math.inf).item(), "a weight")
-
-    def checkpoint_if_due(self, step: int) -> None:
-        if 0 < self.args.checkpoint_frequency <= step - self.saved_step and step < self.args.total_timesteps:
-            self.require_finite_weights()
-            os.fsync(self.metrics.fileno())
-            state = {name: part.state_dict() for name, part in self.parts.items()}
-            state["replay"] = {k: torch.from_numpy(v) for k, v in vars(self.replay).items() if type(v) is np.ndarray}
-            state |= {"step": step, "seconds": self.seconds(), "rng": self.rng.bit_generator.state}
-            self.write("checkpoint.pt", state | {"metrics_size": os.fstat(self.metrics.fileno()).st_size})
-            self.saved_step = step
+    def checkpoint(self, step: int) -> None:
+        """Save the parts, and every attribute of the replay but `args`. After the last step, no replay is needed."""
+        os.fsync(self.metrics.fileno())
+        replay = {k: v for k, v in vars(self.replay).items() if k != "args" and step < self.args.total_timesteps}
+        arrays = {k: torch.as_tensor(v) for k, v in replay.items() if isinstance(v, np.ndarray | np.generic)}
+        state = {name: part.state_dict() for name, part in self.parts.items()}
+        state |= {"replay": replay | arrays, "arrays": list(arrays), "rng": self.rng.bit_generator.state}
+        state |= {"step": step, "seconds": self.seconds(), "metrics_size": os.path.getsize(self.metrics.name)}
+        self.write("checkpoint.pt", state)
+        self.saved_step = step
 
     def finish(self) -> None:
-        self.bar.close()
         steps, seconds = self.args.total_timesteps, self.seconds()
-        self.require_finite_weights()
-        self.write("model.pt", {name: tensor.cpu() for name, tensor in self.q_network.state_dict().items()})
-        result = self.log_evaluation(steps, self.args.eval_episodes)
-        self.metrics.close()
+        self.checkpoint(steps)
+        self.write("model.pt", {name: tensor.cpu() for name, tensor in self.parts["q_network"].state_dict().items()})
+        result = self.evaluate(steps, self.args.eval_episodes)
         self.write("result.json", result | {"steps": steps, "seconds": seconds})
+        self.metrics.close()
         if self.wandb:
             self.wandb.finish()
 
 
+def require(condition: Any, complaint: str) -> None:
+    if not condition:
+        sys.exit(f"Error: {complaint}.")
+
+
 def require_finite(value: Any, name: str) -> Any:
-    if not (math.isfinite(value) if isinstance(value, float) else np.isfinite(value).all()):
-        raise FloatingPointError(f"{name} is not finite")
+    is_finite = math.isfinite(value) if isinstance(value, float) else np.isfinite(value).all()
+    require(is_finite, f"{name} is not finite, so the run has stopped; any checkpoint is kept")
     return value
 
 
 def start_wandb(args: Args, config: dict[str, Any]) -> Any:
     import wandb
 
+    name, group = f"{args.env_id}__{args.exp_name}__{args.seed}", args.wandb_group or args.exp_name
+    place: dict[str, Any] = dict(entity=args.wandb_entity, project=args.wandb_project_name, group=group)
     try:
-        if wandb.setup().settings.mode == "online" and not wandb.login(prompt=False):
-            sys.exit("Error: --track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline.")
-        run = wandb.init(
-            project=args.wandb_project_name,
-            entity=args.wandb_entity,
-            group=args.wandb_group or args.exp_name,
-            name=f"{args.env_id}__{args.exp_name}__{args.seed}",
-            id=config["run_id"],
-            resume="allow",
-            config=config,
-        )
+        is_ready = wandb.setup().settings.mode != "online" or wandb.login(prompt=False)
+        require(is_ready, "--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline")
+        run = wandb.init(**place, name=name, id=config["run_id"], config=config, resume="allow")
     except wandb.Error as error:
         sys.exit(f"Error: W&B could not start: {error}")
     run.define_metric("*", step_metric="global_step")
     return run
 
 
+def load(path: Path) -> Any:
+    with suppress(ValueError, zipfile.BadZipFile):
+        if path.suffix == ".json":
+            return json.loads(path.read_bytes())
+        if zipfile.ZipFile(path).testzip() is None:  # torch.load reads no checksum
+            return torch.load(path, map_location="cpu", weights_only=True)
+    sys.exit(f"Error: {path} is damaged, or belongs to something other than a run.")
+
+
+def saved_config(folder: Path) -> dict[str, Any]:
+    """The settings of the run in this folder, or none if the folder is empty."""
+    config = load(folder / "config.json") if (folder / "config.json").exists() else {}
+    is_empty = not folder.is_file() and {path.name for path in folder.glob("*")} <= {"partial.tmp"}
+    require(is_empty or "source_hashes" in config, f"{folder} holds something other than a run: use a new --run-dir")
+    migrate = shlex.join(["python", "-m", "benchmark", "migrate", str(folder)])
+    require(is_empty or config["format_version"] >= FORMAT_VERSION, f"this run has an older format: run `{migrate}`")
+    return config
+
+
 def make_config(args: Args) -> dict[str, Any]:
-    """What config.json holds. Refuses a folder that holds anything but a run with these settings."""
-    folder, script = Path(args.run_dir), Path(__file__)
-    config = {"format_version": 1, "script": script.stem} | json.loads(json.dumps(asdict(args)))
+    """What config.json holds. Refuses a folder that holds a run with other settings."""
+    old, script = saved_config(Path(args.run_dir)), Path(__file__)
+    config = {"format_version": FORMAT_VERSION, "script": script.stem} | json.loads(json.dumps(asdict(args)))
     config["sticky_actions"] = gym.spec(args.env_id).kwargs["repeat_action_probability"]
-    old: dict[str, Any] = {}
-    if folder.is_file() or {path.name for path in folder.glob("*")} - {"partial.tmp"}:
-        with suppress(OSError, ValueError, TypeError):
-            old = dict(json.loads((folder / "config.json").read_bytes()))
-        if "source_hashes" not in old:
-            sys.exit(f"Error: {folder} holds something other than a run, so choose another --run-dir.")
-        for name, value in config.items():
-            before = old.get(name, getattr(Args, name, None))  # a flag that is newer than the run was at its default
-            if before != value and not re.fullmatch(MAY_CHANGE_ON_RESUME, name):
-                setting = flag(name) if hasattr(args, name) else name
-                sys.exit(f"Error: {folder} was made with {setting} {before}, not {value}: use a new --run-dir.")
-    source_hashes = {*old.get("source_hashes", []), hashlib.sha256(script.read_bytes()).hexdigest()}
-    versions = {name: version(name) for name in ("torch", "gymnasium", "numpy")} | {"python": sys.version.split()[0]}
-    versions["ale-py"] = version("ale-py")
-    run_id = old.get("run_id", uuid.uuid4().hex)
-    return config | {"run_id": run_id, "source_hashes": sorted(source_hashes), "versions": versions}
+    for name, value in config.items():
+        if old.get(name, value) != value and not re.fullmatch(MAY_CHANGE_ON_RESUME, name):
+            sys.exit(f"Error: {args.run_dir} was made with {flag(name)} {old[name]}, not {value}: use a new --run-dir.")
+    hashes = sorted({*old.get("source_hashes", []), hashlib.sha256(script.read_bytes()).hexdigest()})
+    versions = {module.__name__: module.__version__ for module in (torch, gym, np)} | {"python": sys.version.split()[0]}
+    versions["ale-py"] = ale_version
+    return config | {"run_id": old.get("run_id", os.urandom(16).hex()), "source_hashes": hashes, "versions": versions}
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + name.replace("_", "-") if hasattr(Args, name) else name
+
+
+def resume_command(args: Args) -> str:
+    return shlex.join([sys.executable, __file__, "--run-dir", args.run_dir])
 
 
 def check_flags(args: Args) -> None:
-    def require(rule: str, holds: Callable[[Any], bool], names: str) -> None:
-        for name in names.split():
-            if (value := getattr(args, name)) is not None and not holds(value):
-                sys.exit(f"Error: {flag(name)} must be {rule}, not {value}.")
-
-    require("at least 1", lambda x: x >= 1, "total_timesteps num_threads batch_size buffer_size train_frequency n_step")
-    require("at least 1", lambda x: x >= 1, "target_network_frequency eval_episodes max_episode_steps")
-    require("at least 0", lambda x: x >= 0, "learning_starts eval_frequency checkpoint_frequency")
-    require("from 0 to 2^32 - 1", lambda x: 0 <= x < 2**32, "seed")
-    require("from 0 to 1", lambda x: 0 <= x <= 1, "gamma start_e end_e exploration_fraction")
-    require("above 0 and at most 1", lambda x: 0 < x <= 1, "target_tau")
-    require("above 0 and finite", lambda x: 0 < x < math.inf, "learning_rate")
-    require("at least 1", lambda x: x >= 1, "num_envs")
-    require("from 0 to 1", lambda x: 0 <= x <= 1, "eval_e")
-    require("above 0 and at most 1", lambda x: 0 < x <= 1, "cvar")
-    require("at least 1", lambda x: x >= 1, "n_quantiles n_taus n_target_taus")
-    require("at least 0 and finite", lambda x: 0 <= x < math.inf, "kappa")
+    for name, value in asdict(args).items():
+        low, high = next((ends for names, ends in FLAG_RANGES.items() if re.fullmatch(names, name)), (1, 1e12))
+        if type(value) in (int, float, tuple):
+            is_valid = np.size(value) and all(low <= number <= high for number in np.ravel(value))
+            require(is_valid, f"{flag(name)} must be from {low:.10g} to {high:.10g}, not {value}")
+    if (v_min := getattr(args, "v_min", None)) is not None and (v_max := getattr(args, "v_max", None)) is not None:
+        require(v_min < v_max, "--v-min must be below --v-max")
     try:
         torch.zeros(1, device=args.device).item()
-    except (RuntimeError, AssertionError, ImportError):
-        sys.exit(f"Error: --device {args.device} is not available.")
+    except (RuntimeError, AssertionError, ImportError) as error:
+        sys.exit(f"Error: --device {args.device} is not available: {str(error).splitlines()[0]}")
 
 
 def check_env(args: Args) -> None:
@@ -649,74 +644,75 @@ def check_env(args: Args) -> None:
             spec = gym.spec(args.env_id)
     except gym.error.Error as error:
         sys.exit(f"Error: cannot use {args.env_id}: {error}")
-    if "game" not in spec.kwargs:
-        sys.exit(f"Error: {args.env_id} is not an Atari game, so use {Path(__file__).name.replace('_atari', '')}.")
+    vector_script = Path(__file__).name.replace("_atari", "")
+    require("game" in spec.kwargs, f"{args.env_id} is not an Atari game, so use {vector_script}")
 
 
 def check_room(args: Args) -> None:
     """The replay takes its memory only as it fills, so a shortage would otherwise show hours into the run."""
     replay_gb = 7.1e-6 * min(args.buffer_size, args.total_timesteps)
-    needed, free = replay_gb + 1, psutil.virtual_memory().available / 1e9  # 1 GB for torch and the networks
+    needed = replay_gb + 0.002 * args.num_envs + 1  # 2 MB for each emulator, and 1 GB for torch and the networks
+    free = psutil.virtual_memory().available / 1e9
     free = min(free, float(os.environ.get("SLURM_MEM_PER_NODE", 0)) / 1e3 or free)  # a Slurm job's limit, in MB
     with suppress(OSError, ValueError):  # a container's limit, where there is one
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) / 1e9)
-    if needed > free:
-        sys.exit(
-            f"Error: the run needs {needed:.1f} GB of memory but has {free:.1f}: find more, or lower --buffer-size."
-        )
+    require(needed < free, f"{needed:.1f} GB of memory needed, {free:.1f} free: lower --buffer-size or --num-envs")
     if 0 < args.checkpoint_frequency < args.total_timesteps:
         folder = Path(args.run_dir).absolute()
         free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free / 1e9
         free += sum(path.stat().st_size for path in folder.glob("*")) / 1e9  # a resumed run reuses its own space
         needed = 2 * (replay_gb + 0.05)  # the old checkpoint stays until the new one is whole
-        if needed > free:
-            sys.exit(
-                f"Error: checkpoints need {needed:.1f} GB of disk but have {free:.1f}: free some, or turn them off."
-            )
+        require(needed < free, f"checkpoints need {needed:.1f} GB of disk but have {free:.1f}: lower --buffer-size")
 
 
 def parse_args(argv: list[str] | None = None) -> Args:
+    """A flag beats the settings of the run in --run-dir, which beat the defaults."""
     args = tyro.cli(Args, args=argv)
+    name = f"{args.env_id}__{args.exp_name}__{args.seed}__{time.strftime('%y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "-", name)))
+    saved = {k: tuple(v) if type(v) is list else v for k, v in saved_config(folder).items() if hasattr(Args, k)}
+    defaults: dict[str, Any] = saved | {"run_dir": str(folder)}
+    args = tyro.cli(Args, args=argv, default=Args(**defaults))
     check_flags(args)
-    check_env(args)
-    if not args.run_dir:
-        name = f"{args.env_id}__{args.exp_name}__{args.seed}__{time.strftime('%y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
-        args.run_dir = str(Path("runs", re.sub(r"[^\w.-]", "-", name)))
+    if not saved:
+        check_env(args)
+        require(args.learning_starts < args.total_timesteps, "the run would end before --learning-starts: lower that")
     return args
 
 
-def resume_command(args: Args) -> str:
-    given = any(word.startswith(("--run-dir", "--run_dir")) for word in sys.argv)
-    return shlex.join(sys.orig_argv if given else [*sys.orig_argv, "--run-dir", args.run_dir])
-
-
-def print_summary(args: Args) -> None:
-    result = json.loads(Path(args.run_dir, "result.json").read_bytes())
-    returns, action = result["eval_returns"], result["start_action"]
-    mean = result["start_q"][action]
-    variance = np.average((np.array(result["start_values"][action]) - mean) ** 2, weights=result["start_probs"][action])
-    print(
-        f"Evaluation return: {np.mean(returns):.4g} (undiscounted; sd {np.std(returns):.3g}, {len(returns)} episodes)"
-    )
-    print(f"Predicted discounted return from the start: {mean:.4g} (sd {math.sqrt(variance):.3g})")
-    print(f"Trained for {result['steps']} steps in {result['seconds']:.0f} s. Files: {args.run_dir}")
+def print_summary(folder: Path) -> None:
+    result = load(folder / "result.json")
+    returns, action, spread = np.array(result["eval_returns"]), result["start_action"], ""
+    if "start_values" in result:
+        errors = np.array(result["start_values"][action]) - result["start_q"][action]
+        spread = f" (sd {math.sqrt(errors**2 @ result['start_probs'][action]):.3g})"
+    print(f"Evaluation return: {returns.mean():.4g} (undiscounted; sd {returns.std():.3g}, {len(returns)} episodes)")
+    print(f"Predicted discounted return from the start: {result['start_q'][action]:.4g}{spread}")
+    clipped = np.array(re.findall(r'clipped_mass": ([^,}]+)', (folder / "metrics.jsonl").read_text()) or [0], float)
+    if (share := clipped[len(clipped) * 4 // 5 :].mean()) > 1e-3:  # in the last fifth of the run
+        print(f"Warning: {share:.1%} of returns fell outside the grid and were clipped: see --v-min and --v-max.")
+    print(f"Trained for {result['steps']} steps in {result['seconds']:.0f} s. Files: {folder}")
 
 
 def main(argv: list[str] | None = None) -> None:
     args = parse_args(argv)
+    torch.set_num_threads(args.num_threads)
+    torch.set_flush_denormal(True)  # Adam's averages decay into tiny numbers, on which CPUs are slow
+    folder, versions = Path(args.run_dir), make_config(args)["source_hashes"]
     try:
-        make_config(args)  # refuses another run's folder, before anything is read from it
-        if Path(args.run_dir, "result.json").exists():
+        if (folder / "result.json").exists():
             print("This run is already complete.")
         else:
+            if len(versions) > 1:
+                print(f"Warning: {Path(__file__).name} has been edited since this run began, so two versions made it.")
             check_room(args)
             train(args)
+        print_summary(folder)
     except KeyboardInterrupt:
         sys.exit(f"\nStopped. Resume with: {resume_command(args)}")
-    except (FloatingPointError, OSError) as error:
-        sys.exit(f"Error: {error}, so the run has stopped; any checkpoint in {args.run_dir} is kept.")
-    Path(args.run_dir, "checkpoint.pt").unlink(missing_ok=True)
-    print_summary(args)
+    except OSError as error:
+        sys.exit(f"Error: {error}, so the run has stopped; any checkpoint in {folder} is kept.")
+    (folder / "checkpoint.pt").unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

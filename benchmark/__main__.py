@@ -9,6 +9,7 @@ import tyro
 from benchmark import UserError
 from benchmark.dashboard import Dashboard
 from benchmark.fidelity import Fidelity
+from benchmark.migrate import Migrate
 from benchmark.report import Export, Report
 from benchmark.run import Run
 from benchmark.speed import Speed
@@ -24,6 +25,7 @@ COMMANDS: dict[str, Any] = {
     "fidelity": Fidelity,
     "watch": Watch,
     "theory": Theory,
+    "migrate": Migrate,
 }
 
 

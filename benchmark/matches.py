@@ -18,9 +18,10 @@ class Match(NamedTuple):
 
 # Equal work: the same network, batch, update rate, replay and exploration on both sides, and 1-step returns.
 PLAIN = "--n-step 1 --no-hold-random-actions --eval-episodes 1"
+BARE = f"{PLAIN} --no-rescale-obs --no-rescale-returns --no-layer-norm"
 VECTOR_STEPS, ATARI_STEPS = 20_000, 2_000
 OURS_VECTOR = (
-    f"{PLAIN} --total-timesteps {VECTOR_STEPS} --hidden-sizes 128 128 --batch-size 64 --train-frequency 4 "
+    f"{BARE} --total-timesteps {VECTOR_STEPS} --hidden-sizes 128 128 --batch-size 64 --train-frequency 4 "
     "--learning-starts 1000 --target-network-frequency 500 --exploration-fraction 0.1 --end-e 0.05"
 )
 SB3_VECTOR: dict[str, Any] = dict(
@@ -35,7 +36,7 @@ SB3_VECTOR: dict[str, Any] = dict(
 )
 CLEANRL_VECTOR = "--total-timesteps 50000 --learning-starts 1000"
 OURS_AS_CLEANRL = (
-    f"{PLAIN} {CLEANRL_VECTOR} --hidden-sizes 120 84 --n-atoms 101 --v-min -100 --v-max 100 --batch-size 128 "
+    f"{BARE} {CLEANRL_VECTOR} --hidden-sizes 120 84 --n-atoms 101 --v-min -100 --v-max 100 --batch-size 128 "
     "--train-frequency 10 --buffer-size 10000 --target-network-frequency 500 --exploration-fraction 0.5 --end-e 0.05"
 )
 ATARI = f"--env-id PongNoFrameskip-v4 --total-timesteps {ATARI_STEPS} --buffer-size 2000 --learning-starts 100"
@@ -76,7 +77,7 @@ MATCHES = [
         "equal",
         "sb3-contrib QR-DQN",
         dict(SB3_VECTOR, algorithm="qrdqn", policy_kwargs=dict(net_arch=[128, 128], n_quantiles=50)),
-        [Script("qrdqn", f"{OURS_VECTOR} --n-quantiles 50 --kappa 1")],
+        [Script("qrdqn", f"{OURS_VECTOR} --n-quantiles 50 --kappa 1 --no-learn-tails")],
     ),
     Match("equal", "CleanRL C51", Script("c51", CLEANRL_VECTOR), [Script("c51", OURS_AS_CLEANRL)]),
     Match("solve", "rl-zoo QR-DQN", dict(RL_ZOO_CARTPOLE, algorithm="qrdqn", eval_episodes=100), [Script("qrdqn")]),

@@ -51,11 +51,11 @@ def play_vector(agent: Agent, render: bool) -> Iterator[Moment]:
         render = render and "rgb_array" in env.metadata.get("render_modes", [])
     env_kwargs = json.loads(agent.args.env_kwargs) | ({"render_mode": "rgb_array"} if render else {})
     with agent.script.make_env(replace(agent.args, env_kwargs=json.dumps(env_kwargs))) as env:
-        obs, score, is_over = agent.script.start_episode(env, agent.evaluation_rng()), 0.0, False
+        (obs, info), score, is_over = agent.start_evaluation(env), 0.0, False
         while not is_over:
-            action = agent.act(obs)
-            yield Moment(env.render() if render else None, agent.predict(obs), action, score)
-            obs, reward, terminated, truncated, _ = env.step(action)
+            action = agent.act(obs, agent.mask_in(info))
+            yield Moment(env.render() if render else None, agent.predict(obs), action - agent.first_action, score)
+            obs, reward, terminated, truncated, info = env.step(action)
             score, is_over = score + reward, terminated or truncated
 
 

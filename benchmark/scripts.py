@@ -1,11 +1,13 @@
 """The scripts as programs: where they are, which version they are, and which flags they take."""
 
 import hashlib
+import importlib.util
 import re
 import subprocess
 import sys
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from benchmark import UserError
 
@@ -37,6 +39,14 @@ def find_script(name: str, folder: Path) -> str:
 def source_hash(script: str) -> str | None:
     path = script_path(script)
     return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+
+
+def import_script(script: str) -> Any:
+    spec = importlib.util.spec_from_file_location(f"script_{source_hash(script)}", script_path(script))
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def commit_of(script: str) -> str | None:

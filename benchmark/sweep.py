@@ -93,10 +93,11 @@ class Sweep:
         return path.read_text(errors="replace").strip().splitlines()[-count:] if path.exists() else []
 
     def require_same_flags(self, job: Job) -> None:
-        if job.name in self.jobs and (self.run_dir(job) / "config.json").exists():
+        if job.name in self.jobs and (config := read_json(self.run_dir(job) / "config.json")):
             old, new = essential(self.jobs[job.name].flags), essential(job.flags)
             for name in old | new:
-                if old.get(name) != new.get(name):
+                was_off_anyway = name in new and new[name][0].startswith("--no-") and not config.get(name)
+                if old.get(name) != new.get(name) and not was_off_anyway:
                     was, now = (" ".join(flags.get(name, ["the default"])) for flags in (old, new))
                     raise UserError(f"{self.run_dir(job)} was made with {was}, not {now}: choose another --out")
 
@@ -123,6 +124,20 @@ class Sweep:
             archive = self.folder / "superseded"
             archive.mkdir(exist_ok=True)
             self.run_dir(job).rename(archive / f"{job.name}__{time.time_ns()}")
+
+
+def job_of(run_dir: Path) -> tuple[Sweep, Job | None]:
+    sweep = Sweep.load(run_dir.resolve().parent.parent)
+    return sweep, sweep.jobs.get(run_dir.resolve().name)
+
+
+def script_of(run_dir: Path) -> str:
+    """Of the scripts with the run's name, the very version that made it if that is still here."""
+    config, job = read_json(run_dir / "config.json"), job_of(run_dir)[1]
+    names = [*([job.script] if job else []), config["script"], f"{config['script']}.py"]
+    if not (names := [name for name in names if script_path(name).is_file()]):
+        raise UserError(f"{run_dir} was made by {config['script']}.py, which is not in the current folder")
+    return next((name for name in names if source_hash(name) in config["source_hashes"]), names[0])
 
 
 @contextmanager

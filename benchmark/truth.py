@@ -4,6 +4,7 @@ The truth is the return that the agent was taught: discounted, with no time limi
 and on Atari with clipped rewards and ending at a lost life.
 """
 
+import json
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from benchmark.agent import Agent
+from benchmark.envs import TableEnv
 from benchmark.tabular import Distribution, evaluate_policy
 
 
@@ -29,37 +31,42 @@ def horizon(gamma: float) -> int:
 def compare_with_truth(agent: Agent, episodes: int) -> Comparison:
     if agent.is_atari:
         return sample_atari(agent, episodes)
+    with gym.make(agent.args.env_id, **json.loads(agent.args.env_kwargs)) as plain:
+        has_wrappers = bool(plain.spec and plain.spec.additional_wrappers)  # which a table knows nothing of
     with agent.script.make_env(replace(agent.args, max_episode_steps=horizon(agent.args.gamma))) as env:
-        obs = agent.script.start_episode(env, agent.evaluation_rng())
-        learned = agent.predict(obs)[agent.act(obs)]
-        base = env.unwrapped
-        has_table = hasattr(base, "P") and isinstance(base.observation_space, gym.spaces.Discrete)
-        if has_table and agent.args.gamma < 1 and not getattr(base, "fickle_passenger", False):  # which P leaves out
-            return Comparison(learned, *solve(agent, env, obs))
+        obs, info = agent.start_evaluation(env)
+        mask = agent.mask_in(info)
+        learned = agent.predict(obs)[agent.act(obs, mask) - agent.first_action]
+        if not has_wrappers and agent.args.gamma < 1 and has_table(env.unwrapped, mask is not None):
+            return Comparison(learned, *solve(agent, env.unwrapped, obs, mask is not None))
         returns = [sample_return(agent, env, episode) for episode in range(episodes)]
     return Comparison(learned, Distribution.of(*returns), f"{episodes} episodes")
 
 
-def solve(agent: Agent, env: Any, start_obs: np.ndarray) -> tuple[Distribution, str]:
-    base = env.unwrapped
-    first_state, first_action = int(base.observation_space.start), int(base.action_space.start)
-    one_hot = np.where(np.eye(len(start_obs)), start_obs.max(), start_obs.min())  # which may have been rescaled
+def has_table(base: Any, is_masked: bool) -> bool:
+    has_states = isinstance(base, TableEnv) or isinstance(base.observation_space, gym.spaces.Discrete)
+    is_whole = not getattr(base, "fickle_passenger", False) and (hasattr(base, "action_mask") or not is_masked)
+    return hasattr(base, "P") and has_states and is_whole
 
+
+def solve(agent: Agent, base: Any, start_obs: np.ndarray, is_masked: bool) -> tuple[Distribution, str]:
     def policy(state: int) -> int:
-        return first_action + agent.act(one_hot[state - first_state])
+        obs = base.observation(state) if isinstance(base, TableEnv) else state
+        return agent.act(obs, base.action_mask(state) if is_masked else None)
 
-    true, error_bound = evaluate_policy(base.P, policy, first_state + int(start_obs.argmax()), agent.args.gamma)
+    start = base.state if isinstance(base, TableEnv) else int(base.observation_space.start + start_obs.argmax())
+    true, error_bound = evaluate_policy(base.P, policy, start, agent.args.gamma)
     return true, f"table, to within {error_bound:.2g}"
 
 
 def sample_return(agent: Agent, env: Any, episode: int) -> float:
     """The same start every time, and fresh luck after it."""
-    obs = agent.script.start_episode(env, agent.evaluation_rng())
+    obs, info = agent.start_evaluation(env)
     agent.script.seed_global_generators(episode)
     env.unwrapped.np_random = np.random.default_rng(episode)
     total, discount, is_over = 0.0, 1.0, False
     while not is_over:
-        obs, reward, terminated, truncated, _ = env.step(agent.act(obs))
+        obs, reward, terminated, truncated, info = env.step(agent.act(obs, agent.mask_in(info)))
         total, discount, is_over = total + discount * reward, discount * agent.args.gamma, terminated or truncated
     return total
 

@@ -31,6 +31,23 @@ def train(script, folder, flags):
     return read(folder, "result.json")
 
 
+def interrupt(script, flags, at_step):
+    """Train in `run` until one of the toy environments presses Ctrl-C. Gives the last checkpoint, if there is one."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="Resume with"):
+        patch.setenv("CTRL_C_AT", str(at_step))
+        train(script, "run", flags)
+    return torch.load("run/checkpoint.pt", weights_only=True) if Path("run/checkpoint.pt").exists() else None
+
+
+def refusal(script, *words):
+    """The one line with which a script stops, having written nothing."""
+    before = contents(".")
+    with pytest.raises(SystemExit) as stop:
+        script.main(list(words))
+    assert contents(".") == before and "\n" not in stop.value.code
+    return stop.value.code
+
+
 def read(folder, name):
     return json.loads(Path(folder, name).read_text())
 

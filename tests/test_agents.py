@@ -19,13 +19,16 @@ from benchmark.agent import Agent
 from benchmark.playback import make_colour_twin, play
 from benchmark.truth import compare_with_truth
 
-UNTRAINED_ATARI = "--env-id ALE/Freeway-v5 --total-timesteps 8 --max-episode-steps 40 --eval-episodes 1"
+UNTRAINED_ATARI = "--env-id ALE/Freeway-v5 --total-timesteps 8 --learning-starts 7 --batch-size 1"
+UNTRAINED_ATARI += " --max-episode-steps 40 --eval-episodes 1"
 
 
 def save_constant_agent(script, flags, outputs):
     train(script, "run", flags)
     weights = torch.load("run/model.pt")
-    weights["head.weight"].zero_()
+    for name in {"head.weight", "tail_head.weight", "tail_head.bias", "scale_outputs.center"} & set(weights):
+        weights[name].zero_()
+    weights["scale_outputs.scale"].fill_(1)
     weights["head.bias"] = torch.tensor(outputs, dtype=torch.float32).flatten()
     torch.save(weights, "run/model.pt")
 
@@ -55,8 +58,15 @@ def test_monte_carlo_keeps_the_start_and_varies_the_luck():
     assert compare_with_truth(Agent(Path("run")), 5).true.sd() < 1e-9, "CartPole's only luck is its start"
     train(dqn, "chain", f"--env-id toy_envs:Chain-v0 {QUICK} --gamma 0.5")
     agent = Agent(Path("chain"))
-    agent.act = lambda obs: 1
+    agent.act = lambda obs, mask: 6
     assert set(compare_with_truth(agent, 20).true.values) == {0, 2}
+
+
+def test_the_truth_honours_masks_and_a_wrapper_over_a_table():
+    train(qrdqn, "run", f"--env-id benchmark.envs:Inventory-v0 {QUICK} --gamma 0.5")
+    assert fidelity()["truth_from"].startswith("table")
+    train(qrdqn, "lake", f"--env-id benchmark.envs:FrozenLakeLarge-v0 {QUICK}")
+    assert compare_with_truth(Agent("lake"), 2).method == "2 episodes"
 
 
 def test_atari_truth_has_clipped_rewards_and_ends_at_a_lost_life():
@@ -70,7 +80,7 @@ def test_atari_truth_has_clipped_rewards_and_ends_at_a_lost_life():
 
 @scripts(*VECTOR, *ATARI)
 def test_watch_draws_a_still_of_every_script(script):
-    train(script, "run", UNTRAINED_ATARI if script.__name__ in ATARI else f"{QUICK} --total-timesteps 50")
+    train(script, "run", UNTRAINED_ATARI if script.__name__ in ATARI else f"{QUICK} --total-timesteps 150")
     assert main(["watch", "run", "--out", "still.png", "--max-steps", "3"]) == 0
     picture = np.asarray(Image.open("still.png").convert("RGB"), int)
     assert np.ptp(picture[:, :350], axis=2).max() > 50, "the game is in colour"

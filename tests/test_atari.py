@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import c51_atari as atari
+from benchmark.__main__ import main
 from benchmark.agent import Agent
 
 BRIEF = "--total-timesteps 480 --learning-starts 40 --train-frequency 16 --batch-size 4 --max-episode-steps 50"
@@ -91,24 +92,28 @@ def test_a_step_is_four_frames_and_each_id_keeps_its_sticky_actions(env_id, stic
     assert atari.make_envs(args, 1) == atari.make_config(args)["sticky_actions"] == sticky
 
 
-def play_randomly(monkeypatch, flags):
-    """Train without learning. Gives the replay, and what the first environment showed and returned at each step."""
-    seen, replays, make_envs = [], [], atari.make_envs
+def play_randomly(monkeypatch, steps, flags=""):
+    """Play without learning, then press Ctrl-C. Gives the saved replay, and what the game showed at each step."""
+    seen, make_envs = [], atari.make_envs
 
     class Spy(gym.vector.VectorWrapper):
         def step(self, actions):
+            if len(seen) == steps:
+                raise KeyboardInterrupt
             obs, rewards, terminated, truncated, info = outcome = self.env.step(actions)
             seen.append(dict(obs=obs[0].copy(), reward=rewards[0], lives=info["lives"][0], over=terminated[0]))
             return outcome
 
     monkeypatch.setattr(atari, "make_envs", lambda *given: Spy(make_envs(*given)))
-    monkeypatch.setattr(atari.Run, "finish", lambda run: replays.append(run.replay))
-    atari.train(atari.parse_args(f"--num-envs 1 --end-e 1 --run-dir run --device cpu {flags}".split()))
-    return replays[0], seen
+    with pytest.raises(SystemExit, match="Resume with"):
+        train(atari, "run", f"--num-envs 1 --end-e 1 --buffer-size 1500 --checkpoint-frequency {steps} {flags}")
+    replay, saved = atari.ReplayBuffer(atari.parse_args(["--run-dir", "run"])), torch.load("run/checkpoint.pt")
+    vars(replay).update({name: saved["replay"][name].numpy() for name in saved["arrays"]})
+    return replay, seen
 
 
 def test_a_lost_life_ends_the_return_but_not_the_game(monkeypatch):
-    replay, seen = play_randomly(monkeypatch, "--env-id BreakoutNoFrameskip-v4 --total-timesteps 600")
+    replay, seen = play_randomly(monkeypatch, 600, "--env-id BreakoutNoFrameskip-v4")
     length = 1 + [step["over"] for step in seen].index(True)
     assert list(dict.fromkeys(step["lives"] for step in seen[: length - 1])) == [5, 4, 3, 2, 1]
     assert replay.ends_return[0, :length].sum() == 5
@@ -119,14 +124,14 @@ def test_a_lost_life_ends_the_return_but_not_the_game(monkeypatch):
 
 
 def test_replay_holds_clipped_rewards_and_the_log_holds_the_score(monkeypatch):
-    replay, seen = play_randomly(monkeypatch, "--env-id ALE/SpaceInvaders-v5 --total-timesteps 1200")
+    replay, seen = play_randomly(monkeypatch, 1200, "--env-id ALE/SpaceInvaders-v5")
     rewards = [step["reward"] for step in seen[: 1 + [step["over"] for step in seen].index(True)]]
     assert max(rewards) > 1 and replay.rewards[0, : len(rewards)].tolist() == np.sign(rewards).tolist()
     assert rows("run", "charts/episodic_return")[0]["charts/episodic_return"] == sum(rewards)
 
 
 def test_a_time_limit_keeps_the_discount_and_the_last_frame(monkeypatch):
-    replay, seen = play_randomly(monkeypatch, "--total-timesteps 100 --max-episode-steps 60")
+    replay, seen = play_randomly(monkeypatch, 100, "--max-episode-steps 60")
     (last,) = np.flatnonzero(~replay.has_step[0, :100])
     assert not replay.ends_return.any() and replay.ages[0, last + 1] == 0
     assert not np.array_equal(replay.frames[0, last], replay.frames[0, last + 1])
@@ -136,17 +141,17 @@ def test_evaluation_of_an_agent_that_never_fires_ends_at_the_cap(monkeypatch):
     calls = []
     monkeypatch.setattr(atari, "greedy_actions", lambda *_: calls.append(1) or np.zeros(1, int))
     args = atari.Args(env_id="ALE/Breakout-v5", max_episode_steps=300, eval_e=0)
-    assert len(atari.evaluate(None, args, 2)[0]) == 2 and 2 * 285 <= len(calls) <= 2 * 300
+    assert len(atari.evaluate(None, args, 2)[0]) == 2 and 2 * 285 <= len(calls) - 1 <= 2 * 300
 
 
 @pytest.mark.parametrize("num_envs", [1, 7])
 def test_periods_do_not_depend_on_the_number_of_environments(num_envs, monkeypatch):
-    updates, syncs = [], []
-    monkeypatch.setattr(atari.Run, "log_update", lambda run, step, *_: updates.append(step))
+    updates, syncs, batch_loss = [], [], atari.batch_loss
+    monkeypatch.setattr(atari, "batch_loss", lambda *given: updates.append(len(syncs)) or batch_loss(*given))
     monkeypatch.setattr(atari, "update_target", lambda *_: syncs.append(1))
-    flags = f"{BRIEF} --total-timesteps 90 --num-envs {num_envs} --target-network-frequency 3 --eval-frequency 50"
+    flags = f"{BRIEF} --total-timesteps 90 --num-envs {num_envs} --target-network-frequency 1 --eval-frequency 50"
     train(atari, "run", flags)
-    assert updates == [48, 64, 80] and len(syncs) == 30
+    assert updates == [47, 63, 79] and len(syncs) == 90
     assert [row["global_step"] for row in rows("run", "eval/episodic_return")] == [50, 90]
 
 
@@ -174,13 +179,13 @@ def test_a_run_from_before_subtract_background_still_opens():
     train(atari, "run", BRIEF)
     config = read("run", "config.json")
     del config["subtract_background"]
-    Path("run/config.json").write_text(json.dumps(config))
+    Path("run/config.json").write_text(json.dumps(config | {"format_version": 1}))
     layers = ["trunk.0", "trunk.2", "trunk.4", "hidden.0", "head"]
     released_names = {"atoms", *(f"{layer}.{part}" for layer in layers for part in ("weight", "bias"))}
     assert set(Agent(Path("run")).network.state_dict()) == released_names
-    assert train(atari, "run", BRIEF)["steps"] == 480
+    assert main(["migrate", "run"]) == 0 and train(atari, "run", "")["steps"] == 480
     with pytest.raises(SystemExit, match="made with --subtract-background False, not True"):
-        train(atari, "run", f"{BRIEF} --subtract-background")
+        train(atari, "run", "--subtract-background")
 
 
 @scripts(*ATARI)
@@ -195,7 +200,7 @@ def test_bf16_keeps_the_distribution_in_float32(script):
 
 
 @scripts(*ATARI)
-def test_trains_alone_on_a_real_game_and_resumes_after_a_kill(script, monkeypatch):
+def test_trains_alone_on_a_real_game_and_resumes_after_a_kill(script, monkeypatch, capsys):
     copy = Path(Path(script.__file__).name)
     copy.write_bytes(Path(script.__file__).read_bytes())
     flags = f"{BRIEF} --checkpoint-frequency 90"
@@ -203,11 +208,11 @@ def test_trains_alone_on_a_real_game_and_resumes_after_a_kill(script, monkeypatc
         wait_until(lambda: saved_step("run"))
     saved = torch.load("run/checkpoint.pt", weights_only=True)
 
-    resumed = []
-    monkeypatch.setattr(script.Run, "log_update", lambda run, step, *_: resumed.append((step, run.replay)))
-    result = train(script, "run", flags)
-    step, replay = resumed[0]
-    assert saved["step"] < step <= saved["step"] + 16 and replay.has_step.sum() > 450
+    replays, store_step = [], script.store_step
+    monkeypatch.setattr(script, "store_step", lambda replay, *rest: replays.append(replay) or store_step(replay, *rest))
+    result, replay = train(script, "run", ""), replays[0]
+    assert capsys.readouterr().out.startswith(f"Training from step {saved['step']} on cpu")
+    assert len(replays) == 480 - saved["step"] and replay.has_step.sum() > 450
     assert np.array_equal(replay.frames[:, :30], saved["replay"]["frames"][:, :30]) and replay.frames.any()
     assert result["steps"] == 480 and np.shape(result["start_probs"])[0] == 6
     assert not torch.equal(torch.load("run/model.pt", weights_only=True)["head.bias"], saved["q_network"]["head.bias"])

@@ -1,23 +1,18 @@
 """Each script learns values that are known exactly."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import QUICK, VECTOR, read, scripts, train
+from helpers import VECTOR, scripts, train
 
 import c51
-import dqn
+import qrdqn
 
 SMALL = "--hidden-sizes 32 --learning-starts 100 --learning-rate 0.01 --eval-frequency 0 --eval-episodes 4 --gamma 0.5"
 
 
-def support(script):
-    return "--v-min 0 --v-max 4 --n-atoms 17" if script is c51 else ""
-
-
 @scripts(*VECTOR)
 def test_learns_the_values_of_a_chain(script):
-    flags = f"--env-id toy_envs:Chain-v0 --total-timesteps 5000 --end-e 0.5 {SMALL} {support(script)}"
+    flags = f"--env-id toy_envs:Chain-v0 --total-timesteps 5000 --end-e 0.5 {SMALL}"
     result = train(script, "run", flags)
     assert result["start_q"] == pytest.approx([0.25, 1], abs=0.12)
     if "start_probs" in result:  # going on returns 0 or 2, and nothing between
@@ -27,28 +22,32 @@ def test_learns_the_values_of_a_chain(script):
 
 @scripts(*VECTOR)
 def test_bootstraps_through_a_time_limit(script):
-    flags = f"--env-id toy_envs:Endless-v0 --max-episode-steps 2 --total-timesteps 2000 {SMALL} {support(script)}"
+    flags = f"--env-id toy_envs:Endless-v0 --max-episode-steps 2 --total-timesteps 2000 {SMALL}"
     assert max(train(script, "run", flags)["start_q"]) == pytest.approx(2, abs=0.05)
 
 
-@pytest.mark.parametrize("env_id", c51.SUPPORTS)
-def test_built_in_tasks_need_no_other_flag(env_id):
-    result = train(c51, "run", f"--env-id {env_id} {QUICK} --total-timesteps 200 --eval-episodes 1")
-    assert np.isfinite(result["eval_returns"]).all() and read("run", "config.json")["max_episode_steps"] > 0
-
-
-def test_rescaling_maps_bounds_to_one_and_leaves_unbounded_values():
-    args = dqn.Args(rescale_obs=True)
-    raw = gym.make("CartPole-v1")
-    expected = raw.reset(seed=0)[0] / np.where(np.isinf(high := raw.observation_space.high), 1, high)
-    obs = dqn.make_env(args).reset(seed=0)[0]
-    assert obs.dtype == np.float32 and obs == pytest.approx(expected, abs=1e-6)
+@scripts(*VECTOR)
+def test_never_takes_a_barred_action(script):
+    result = train(script, "run", f"--env-id toy_envs:Barred-v0 --total-timesteps 1500 {SMALL}")
+    assert result["eval_returns"] == [1] * 4 and result["start_q"] == pytest.approx([1, 0], abs=0.05)
 
 
 @scripts(*VECTOR)
-def test_the_target_is_synced_on_its_own_period(script, monkeypatch):
-    steps, syncs = [], []
-    monkeypatch.setattr(script.Run, "log_step", lambda run, step, epsilon: steps.append(step))
-    monkeypatch.setattr(script, "update_target", lambda *_: syncs.append(len(steps) + 1))
-    train(script, "run", f"{QUICK} --train-frequency 10 --target-network-frequency 501")
-    assert syncs == [501]
+def test_a_loss_rarer_than_the_lowest_quantile_counts(script):
+    flags = f"--env-id benchmark.envs:RareLoss-v0 --total-timesteps 5000 --end-e 1 {SMALL} --train-frequency 4"
+    result = train(script, "run", flags)
+    assert result["start_action"] == 1 and result["start_q"][0] < -100
+
+
+def test_without_its_tails_qrdqn_takes_the_gamble():
+    flags = f"--env-id benchmark.envs:RareLoss-v0 --total-timesteps 5000 --end-e 1 {SMALL} --train-frequency 4"
+    assert train(qrdqn, "run", f"{flags} --no-learn-tails")["start_q"] == pytest.approx([200, 100], abs=20)
+
+
+@scripts("c51", "qrdqn", "iqn")
+def test_a_sure_thing_beside_a_gamble_has_no_spread(script):
+    result = train(script, "run", f"--env-id benchmark.envs:Monopoly-v0 --total-timesteps 5000 {SMALL} --cvar 0.1")
+    values, probs = np.array(result["start_values"][1]), np.array(result["start_probs"][1])
+    assert result["start_action"] == 1 and abs(values - 100) @ probs < (
+        25 if script is c51 else 5
+    )  # atoms are 44 apart

@@ -11,6 +11,7 @@ import c51
 import ddqn
 import dqn
 import dueling_dqn
+import iqn
 import qrdqn
 
 quantile_scripts = scripts("qrdqn", "iqn", "qrdqn_atari", "iqn_atari")
@@ -24,10 +25,11 @@ def constant_network(script, args, outputs):
     return network
 
 
-def one_transition(script, reward=1.0, discount=0.5, device="cpu"):
+def one_transition(script, reward=1.0, discount=0.5, device="cpu", mask=(True, True)):
     obs = torch.zeros((1, 4, 84, 84), dtype=torch.uint8) if script.__name__ in ATARI else torch.zeros(1, 4)
     columns = obs, torch.tensor([0]), torch.tensor([reward]), torch.tensor([discount]), obs
-    return script.Batch(*(column.to(device) for column in columns))
+    masks = [] if script.__name__ in ATARI else [torch.tensor([mask])]
+    return script.Batch(*(column.to(device) for column in (*columns, *masks)))
 
 
 @quantile_scripts
@@ -84,7 +86,7 @@ def test_double_q_flag(script, double_q, expected):
 
 
 def test_dueling_takes_the_mean_over_actions():
-    network = dueling_dqn.QNetwork(3, 2, dueling_dqn.Args(hidden_sizes=(8,)))
+    network = dueling_dqn.QNetwork(3, 2, dueling_dqn.Args(hidden_sizes=(8,), rescale_obs=False))
     network.value.forward = lambda features: features[:, :1]
     network.advantage.forward = lambda features: features[:, 1:]
     assert network.q_values(torch.tensor([[1.0, 1, 3], [2, 10, 30]])).tolist() == [[0, 2], [-8, 12]]
@@ -101,16 +103,19 @@ def test_a_tiny_probability_keeps_its_gradient(script):
 @scripts("c51", "c51_atari")
 def test_clipped_mass(script):
     network = constant_network(script, script.Args(n_atoms=3, v_min=-1, v_max=1), np.log([[0.2, 0.3, 0.5]] * 2))
-    assert script.clipped_mass(network, one_transition(script, reward=0.5, discount=1.0)) == pytest.approx(0.5)
-    assert script.clipped_mass(network, one_transition(script, reward=0.01, discount=0.99)) == 0
+    for reward, discount, expected in (0.5, 1.0, 0.5), (0.01, 0.99, 0):
+        metrics = script.batch_metrics(network, one_transition(script, reward, discount))
+        assert metrics["charts/clipped_mass"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("alpha", "expected"), [(1, 138.889), (0.1, -411.111), (0.01, -2000)])
 def test_cvar_of_the_monopoly_roll(alpha, expected):
-    probs, atoms = torch.tensor([[[1 / 36, 35 / 36]]]), torch.tensor([-2000.0, 200])
-    assert c51.cvar(probs, atoms, alpha).item() == pytest.approx(expected, abs=0.01)
-    crossed_quantiles = torch.tensor([[[200.0] * 35 + [-2000]]])
-    assert qrdqn.cvar(crossed_quantiles, alpha).item() == pytest.approx(expected, abs=0.01)
+    """It is preferred to a sure amount just below its CVaR, and not to one just above."""
+    for sure, action in (expected - 0.01, 0), (expected + 0.01, 1):
+        probs, atoms = torch.tensor([[[1 / 36, 0, 35 / 36], [0, 1, 0]]]), torch.tensor([-2000.0, sure, 200])
+        assert c51.best_action(probs, atoms, torch.tensor(True), alpha) == action
+        crossed_quantiles = torch.tensor([[[200.0] * 35 + [-2000], [sure] * 36]])
+        assert qrdqn.best_action(crossed_quantiles, torch.tensor(True), alpha) == action
 
 
 @pytest.mark.parametrize(("alpha", "action", "target_mean"), [(1, 0, 3.5), (0.5, 1, 3)])
@@ -149,7 +154,58 @@ def test_an_update_makes_every_tensor_on_the_device_and_reads_none_back(script):
 @scripts(*VECTOR, *ATARI)
 @pytest.mark.parametrize(("tau", "expected"), [(1, [1, 2]), (0.25, [7.75, 2.75])])
 def test_hard_and_soft_target_updates(script, tau, expected):
-    online, target = torch.nn.Linear(1, 2), torch.nn.Linear(1, 2)
+    online, target = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2)
+    online.running_mean += 7
     online.bias.data, target.bias.data = torch.tensor([1.0, 2]), torch.tensor([10.0, 3])
     script.update_target(target, online, tau)
-    assert target.bias.tolist() == expected
+    assert target.bias.tolist() == expected and target.running_mean.tolist() == [7, 7]
+
+
+@scripts(*VECTOR)
+def test_a_barred_action_is_not_valued_in_the_target(script):
+    args = script.Args(n_atoms=11, v_min=0, v_max=10) if script is c51 else script.Args()
+    if script is dueling_dqn:
+        network = make_network(script, args)
+        network.q_values = lambda obs: torch.tensor([[10.0, 4]])
+    else:
+        outputs = 100 * np.eye(11)[[10, 4]] if script is c51 else np.repeat([10, 4], 32 if script is qrdqn else 1)
+        network = constant_network(script, args, outputs)
+    for mask, expected in ((True, True), 6), ((False, True), 3):
+        target = script.bellman_target(network, network, one_transition(script, mask=mask), args)
+        assert (target @ network.atoms if script is c51 else target.mean()).item() == pytest.approx(expected)
+
+
+@scripts("qrdqn", "iqn")
+def test_the_tails_learn_what_lies_far_beyond_the_outermost_quantiles(script):
+    tails, outermost = torch.tensor([[-200.0, 50]], requires_grad=True), torch.tensor([[0.0, 10]], requires_grad=True)
+    targets = torch.tensor([[-100.0, -3, 5, 35]])  # -100 / 4 and 25 / 4 lie beyond, for each of 8; -3 is a near miss
+    loss = script.tail_loss(tails, outermost, targets, 8, torch.tensor(1.0))
+    assert loss == 0 and script.tail_loss(tails + 8, outermost, targets, 8, torch.tensor(1.0)) == 8
+    assert torch.autograd.grad(loss, [tails, outermost], allow_unused=True)[1] is None
+
+
+@scripts("qrdqn", "iqn")
+def test_the_tails_move_only_the_outermost_values_and_so_the_mean(script):
+    network = constant_network(script, script.Args(n_quantiles=4), [1] * (8 if script is qrdqn else 2))
+    network.tail_head.bias.data = torch.tensor([-8.0, 4, 0, 0])
+    assert network.distribution(torch.zeros(1, 4))[0].tolist() == [[[-7, 1, 1, 5], [1, 1, 1, 1]]]
+    assert network.q_values(torch.zeros(1, 4)).tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("silu", [True, False])
+def test_iqn_is_equation_4_and_silu_keeps_a_gradient_where_relu_is_dead(silu):
+    network = make_network(iqn, iqn.Args(silu=silu))
+    obs, taus = torch.randn(3, 4), torch.rand(3, 5)
+    phi = network.embed_tau(torch.cos(torch.pi * torch.arange(64) * taus[..., None]))
+    torch.testing.assert_close(network(obs, taus)[0], network.head(network.trunk(obs)[:, None] * phi).mT)
+    embedding = network.embed_tau[0]
+    embedding.weight.data.zero_()
+    embedding.bias.data.fill_(-2)
+    network(obs, taus)[0].sum().backward()
+    assert embedding.bias.grad.any() == silu
+
+
+def test_shared_taus_take_one_from_each_slice():
+    batch = one_transition(iqn)
+    assert (8 * iqn.draw_taus(8, batch, iqn.Args())).long().tolist() == list(range(8))
+    assert iqn.draw_taus(8, batch, iqn.Args(share_taus=False)).shape == (1, 8)

@@ -4,18 +4,10 @@ import dataclasses
 from pathlib import Path
 
 import pytest
-from helpers import ATARI, VECTOR, contents, scripts
+from helpers import ATARI, VECTOR, contents, refusal, scripts
 
 import c51
 import dqn
-
-
-def refusal(script, *words):
-    before = sorted(Path().rglob("*"))
-    with pytest.raises(SystemExit) as stop:
-        script.main(list(words))
-    assert sorted(Path().rglob("*")) == before and "\n" not in stop.value.code
-    return stop.value.code
 
 
 @scripts("dqn", "c51")
@@ -36,6 +28,8 @@ def refusal(script, *words):
         ("--hidden-sizes 8 0", "--hidden-sizes"),
         ("--gamma 1.5", "--gamma"),
         ("--train-frequency 0", "--train-frequency"),
+        ("--total-timesteps 900", "--learning-starts"),
+        ("--total-timesteps 100_000_000_000 --buffer-size 100_000_000_000", "--buffer-size"),
     ],
 )
 def test_is_named(script, flags, cause):
@@ -54,11 +48,8 @@ def test_every_number_has_a_range(script):
                 script.check_flags(args)
 
 
-@pytest.mark.parametrize(
-    "flags",
-    ["--env-id toy_envs:Chain-v0", "--gamma 0.999", '--env-kwargs {"sutton_barto_reward":true}', "--v-min 100"],
-)
-def test_c51_asks_for_a_support_that_it_does_not_know(flags):
+@pytest.mark.parametrize("flags", ["--v-min 1 --v-max 1", "--no-rescale-returns", "--no-rescale-returns --v-min 0"])
+def test_c51_refuses_a_grid_that_cannot_be_laid(flags):
     message = refusal(c51, *flags.split())
     assert "--v-min" in message and "--v-max" in message
 
@@ -73,9 +64,11 @@ def test_a_folder_that_holds_something_else_is_refused(name, text):
     assert contents("folder") == before
 
 
-def test_a_flag_beats_an_environment_default_which_beats_the_general_one():
-    assert dqn.parse_args(["--env-id", "MountainCar-v0"]).rescale_obs != dqn.Args.rescale_obs
-    assert not dqn.parse_args(["--no-rescale-obs", "--env-id", "MountainCar-v0"]).rescale_obs
+def test_a_flag_beats_a_task_default_which_beats_the_general_one():
+    lengths = [dqn.parse_args(["--env-id", name]).total_timesteps for name in ("Acrobot-v1", "Acrobot", "Taxi-v4")]
+    assert lengths[0] == lengths[1] != lengths[2] == dqn.Args.total_timesteps
+    assert dqn.parse_args(["--total-timesteps", "100000", "--env-id", "Acrobot-v1"]).total_timesteps == 100_000
+    assert [c51.parse_args(f"--cvar 0.5 {more}".split()).n_step for more in ("", "--n-step 5")] == [2, 5]
 
 
 @scripts(*ATARI)
@@ -85,6 +78,9 @@ def test_a_flag_beats_an_environment_default_which_beats_the_general_one():
         ("--env-id ALE/Pang-v5", "Pong"),
         ("--env-id CartPole-v1", "not an Atari game"),
         ("--buffer-size 1_000_000_000 --total-timesteps 1_000_000_000", "7101.0 GB of memory"),
+        ("--num-envs 10_000_000 --buffer-size 1000", "--num-envs"),
+        ("--total-timesteps 900", "--learning-starts"),
+        ("--device cuda:99", "CUDA"),
     ],
 )
 def test_atari_mistakes_are_named(script, flags, cause):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import VECTOR, scripts
+from helpers import interrupt
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,25 +11,25 @@ import dqn
 
 def stored(replay):
     """Each distinct sample, by its observation: (action, reward, discount, next observation)."""
-    batch = replay.sample(400, np.random.default_rng(0))
+    batch = replay.sample(400, np.random.default_rng(0))[:5]
     return {obs.item(): [column.item() for column in rest] for obs, *rest in zip(*batch, strict=True)}
 
 
 @pytest.mark.parametrize(("terminated", "expected"), [(False, 4.5), (True, 2)])
 def test_a_short_window_is_discounted_by_its_own_length(terminated, expected):
-    replay = dqn.ReplayBuffer(1, dqn.Args(n_step=3, gamma=0.5))
-    replay.add(0, 0, 1, 1, False)
-    replay.add(1, 0, 2, 2, terminated)
-    replay.close_rows()
-    replay.add(99, 0, 50, 100, False)
+    replay = dqn.ReplayBuffer(1, 3, dqn.Args(n_step=3, gamma=0.5))
+    replay.add(0, 0, 1, False, 1, True)
+    replay.add(1, 0, 2, terminated, 2, True)
+    replay.open_rows.clear()
+    replay.add(99, 0, 50, False, 100, True)
     _, reward, discount, next_obs = stored(replay)[0]
     assert (reward + discount * 10, next_obs) == (expected, 2)
 
 
 def test_no_window_mixes_the_newest_and_the_oldest():
-    replay = dqn.ReplayBuffer(1, dqn.Args(n_step=3, gamma=0.5, buffer_size=4))
+    replay = dqn.ReplayBuffer(1, 3, dqn.Args(n_step=3, gamma=0.5, buffer_size=4))
     for step in range(1, 7):
-        replay.add(step, 0, step, step + 1, False)
+        replay.add(step, 0, step, False, step + 1, True)
     assert {obs: row[1] for obs, row in stored(replay).items()} == {3: 6.25, 4: 8, 5: 8, 6: 6}
 
 
@@ -39,11 +39,11 @@ def test_no_window_mixes_the_newest_and_the_oldest():
     n_step=st.integers(1, 6),
 )
 def test_equals_sums_over_a_plain_list(steps, capacity, n_step):
-    replay = dqn.ReplayBuffer(1, dqn.Args(n_step=n_step, gamma=0.5, buffer_size=capacity))
+    replay = dqn.ReplayBuffer(1, 3, dqn.Args(n_step=n_step, gamma=0.5, buffer_size=capacity))
     for t, (reward, ending) in enumerate(steps):
-        replay.add(t, t % 3, reward, t + 0.5, ending == "terminated")
+        replay.add(t, t % 3, reward, ending == "terminated", t + 0.5, True)
         if ending:
-            replay.close_rows()
+            replay.open_rows.clear()
     expected = {}
     for t in range(len(steps))[-capacity:]:
         window = steps[t : t + n_step]
@@ -53,21 +53,17 @@ def test_equals_sums_over_a_plain_list(steps, capacity, n_step):
     assert stored(replay) == expected
 
 
-def replay_after(script, monkeypatch, flags):
-    replays = []
-    monkeypatch.setattr(script.Run, "finish", lambda run: replays.append(run.replay))
-    script.train(script.parse_args(f"--total-timesteps 60 --eval-frequency 0 {flags}".split()))
-    return replays[0]
+def replay_after(flags):
+    flags += " --env-id toy_envs:Clock-v0 --total-timesteps 99 --learning-starts 98 --checkpoint-frequency 60"
+    return {name: column[:60] for name, column in interrupt(dqn, flags, 61)["replay"].items() if np.ndim(column)}
 
 
-@scripts(*VECTOR)
-def test_training_stores_a_truncated_step_with_its_own_next_observation(script, monkeypatch):
-    replay = replay_after(script, monkeypatch, "--max-episode-steps 1 --n-step 3 --no-cut-n-step")
-    assert replay.discounts == pytest.approx(0.99)
-    assert np.abs(replay.next_obs[:, 1]).min() > 0.1  # the cart has been pushed; after a reset it is below 0.05
+def test_training_stores_a_truncated_step_with_its_own_next_observation():
+    replay = replay_after("--max-episode-steps 1 --n-step 3 --no-cut-n-step")
+    assert replay["discounts"].tolist() == pytest.approx([0.99] * 60) and (replay["next_obs"] == 1).all()
 
 
 @pytest.mark.parametrize(("flag", "longest"), [("--cut-n-step", 1), ("--no-cut-n-step", 3)])
-def test_a_random_action_ends_the_windows_before_it(monkeypatch, flag, longest):
-    replay = replay_after(dqn, monkeypatch, f"--end-e 1 --n-step 3 {flag}")
-    assert replay.rewards.max() == pytest.approx(sum(0.99**k for k in range(longest)))
+def test_a_random_action_ends_the_windows_before_it(flag, longest):
+    replay = replay_after(f"--max-episode-steps 20 --end-e 1 --n-step 3 {flag}")
+    assert replay["rewards"].max() == pytest.approx(sum(0.99**k for k in range(longest)))

@@ -1,10 +1,12 @@
 """The run folder: seeding, killing and resuming."""
 
 import os
+import resource
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,8 +18,10 @@ from helpers import (
     background,
     contents,
     curve,
+    interrupt,
     python,
     read,
+    refusal,
     rows,
     same_weights,
     saved_step,
@@ -28,25 +32,9 @@ from helpers import (
 
 import c51
 import dqn
+from benchmark.scripts import import_script
 
 UNTIDY = f"--env-id toy_envs:Untidy-v0 {QUICK} --checkpoint-frequency 150"
-
-
-def untidy(script):
-    return UNTIDY + " --v-min 0 --v-max 50" * (script is c51)
-
-
-def interrupt(script, flags, at_step):
-    log_step = script.Run.log_step
-
-    def log_or_stop(run, step, epsilon):
-        if step == at_step:
-            raise KeyboardInterrupt
-        log_step(run, step, epsilon)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="Resume with"):
-        patch.setattr(script.Run, "log_step", log_or_stop)
-        train(script, "run", flags)
 
 
 @scripts(*VECTOR)
@@ -55,7 +43,7 @@ def test_runs_when_copied_alone_on_an_environment_in_the_current_folder(script):
     copy = shutil.copy(script.__file__, "elsewhere")
     shutil.copy(ROOT / "tests" / "toy_envs.py", ".")
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    done = python("-X", "importtime", copy, *untidy(script).split(), env=env)
+    done = python("-X", "importtime", copy, *UNTIDY.split(), env=env)
     assert done.returncode == 0, done.stderr[-1000:]
     (folder,) = Path("runs").iterdir()
     assert {path.name for path in folder.iterdir()} == {"config.json", "metrics.jsonl", "model.pt", "result.json"}
@@ -64,17 +52,17 @@ def test_runs_when_copied_alone_on_an_environment_in_the_current_folder(script):
     assert "step/s" not in done.stderr, "no bar without a terminal"
     assert " wandb" not in done.stderr and " benchmark\n" not in done.stderr
 
-    train(script, "same seed", untidy(script))
-    train(script, "other seed", untidy(script) + " --seed 2")
+    train(script, "same seed", UNTIDY)
+    train(script, "other seed", UNTIDY + " --seed 2")
     assert same_weights(folder, "same seed") and not same_weights(folder, "other seed")
 
 
 @scripts(*VECTOR)
 def test_neither_evaluation_nor_a_resume_changes_the_weights(script):
-    train(script, "unbroken", untidy(script) + " --eval-frequency 0 --checkpoint-frequency 0")
-    interrupt(script, untidy(script) + " --eval-frequency 77", at_step=400)
+    train(script, "unbroken", UNTIDY + " --eval-frequency 0 --checkpoint-frequency 0")
+    interrupt(script, UNTIDY + " --eval-frequency 77", at_step=400)
     assert saved_step("run") >= 300
-    train(script, "run", untidy(script) + " --eval-frequency 50")
+    train(script, "run", "--eval-frequency 50")
     assert same_weights("run", "unbroken")
     assert rows("run", "charts/episodic_return") == rows("unbroken", "charts/episodic_return")
 
@@ -100,18 +88,69 @@ def test_ctrl_c_prints_a_command_that_resumes():
         message = process.communicate(timeout=60)[1]
     assert process.returncode == 1 and "Traceback" not in message
     Path("gate").unlink()
-    done = python(*shlex.split(message.split("Resume with: ")[1])[1:])
+    interpreter, *words = shlex.split(message.split("Resume with: ")[1])
+    assert interpreter == sys.executable
+    done = python(*words)
     assert "Training from step 0" not in done.stdout and len(list(Path().glob("runs/*/result.json"))) == 1
 
 
-def test_exploration_goes_on_where_it_stopped(monkeypatch):
-    flags = f"--env-id toy_envs:Endless-v0 {QUICK} --max-episode-steps 100 --total-timesteps 1000 --end-e 0.05"
-    flags += " --exploration-fraction 0.5 --checkpoint-frequency 400"
-    interrupt(dqn, flags, at_step=450)
-    seen = []
-    monkeypatch.setattr(dqn.Run, "log_step", lambda run, step, epsilon: seen.append((epsilon, int(run.replay.added))))
-    train(dqn, "run", flags)
-    assert seen[0] == (pytest.approx(0.24, abs=0.002), 401)
+def test_a_kill_in_the_final_evaluation_loses_only_that(capsys):
+    flags = f"--env-id toy_envs:Endless-v0 {QUICK} --max-episode-steps 700"
+    train(dqn, "unbroken", flags)
+    interrupt(dqn, flags, at_step=650)
+    train(dqn, "run", "")
+    assert "Training from step 600" in capsys.readouterr().out
+    assert same_weights("run", "unbroken") and curve("run") == curve("unbroken")
+
+
+def test_a_moved_folder_resumes_where_it_now_is():
+    interrupt(dqn, UNTIDY, at_step=400)
+    Path("run").rename("moved")
+    assert train(dqn, "moved", "")["steps"] == 600 and not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [("checkpoint.pt", "zeroed"), *((name, "cut") for name in ("checkpoint.pt", "config.json", "metrics.jsonl"))],
+)
+def test_a_damaged_file_is_named_and_nothing_is_overwritten(name, damage):
+    interrupt(dqn, UNTIDY, at_step=400)
+    data = Path("run", name).read_bytes()
+    half = len(data) // 2
+    Path("run", name).write_bytes(data[:half] + (bytes(4096) + data[half + 4096 :]) * (damage == "zeroed"))
+    assert f"{name} is damaged" in refusal(dqn, "--run-dir", "run")
+
+
+def test_a_damaged_result_is_named():
+    train(dqn, "run", QUICK)
+    Path("run/result.json").write_text('{"eval_ret')
+    assert "result.json is damaged" in refusal(dqn, "--run-dir", "run")
+
+
+def test_a_full_disk_takes_one_sentence_and_keeps_the_checkpoint():
+    step = interrupt(dqn, UNTIDY, at_step=200)["step"]
+    limit = resource.RLIMIT_FSIZE, (30_000, 30_000)
+    done = python(dqn.__file__, "--run-dir", "run", preexec_fn=lambda: resource.setrlimit(*limit))
+    assert done.returncode == 1 and "Traceback" not in done.stderr and "File too large" in done.stderr
+    assert saved_step("run") == step
+
+
+def test_a_copy_whose_replay_has_new_attributes_resumes_exactly():
+    source = Path(dqn.__file__).read_text()
+    edits = {
+        "        self.open_rows: list[int] = []\n": "        self.total, self.counts = np.float64(0), {'steps': 0}\n",
+        "self.added % self.capacity, self.added + 1\n": "        self.total += reward\n"
+        "        self.counts['steps'] += 1\n        reward += self.total / self.counts['steps']\n",
+    }
+    for line, more in edits.items():
+        assert source.count(line) == 1
+        source = source.replace(line, line + more)
+    Path("mine.py").write_text(source)
+    mine = import_script("mine.py")
+    train(mine, "unbroken", UNTIDY)
+    interrupt(mine, UNTIDY, at_step=400)
+    train(mine, "run", "")
+    assert same_weights("run", "unbroken")
 
 
 def test_what_a_kill_leaves_half_written_does_no_harm():
@@ -138,12 +177,12 @@ def test_a_complete_run_is_left_untouched_and_other_settings_are_refused(capsys)
     assert contents("run") == before
 
 
-def test_a_run_resumed_by_an_edited_script_records_both_versions(monkeypatch):
+def test_a_run_resumed_by_an_edited_script_records_both_versions_and_says_so(monkeypatch, capsys):
     interrupt(dqn, UNTIDY, at_step=400)
     Path("dqn.py").write_text(Path(dqn.__file__).read_text() + "# edited\n")
     monkeypatch.setattr(dqn, "__file__", "dqn.py")
     train(dqn, "run", UNTIDY)
-    assert len(read("run", "config.json")["source_hashes"]) == 2
+    assert len(read("run", "config.json")["source_hashes"]) == 2 and "has been edited" in capsys.readouterr().out
 
 
 def test_two_launches_never_share_a_default_folder():
@@ -162,12 +201,8 @@ def test_a_value_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(spoil
     assert saved_step("run") == 200
 
 
-def test_weights_that_are_not_finite_never_replace_a_checkpoint(monkeypatch):
-    def spoil(run, step, *_):
-        if step == 400:
-            run.q_network.head.bias.data[0] = torch.nan
-
-    monkeypatch.setattr(dqn.Run, "log_episode", spoil)
-    with pytest.raises(SystemExit, match="a weight is not finite"):
-        train(dqn, "run", f"{QUICK} --env-id toy_envs:Endless-v0 --max-episode-steps 100 --checkpoint-frequency 200")
-    assert saved_step("run") == 200
+def test_weights_that_are_not_finite_are_never_saved():
+    saved = interrupt(dqn, UNTIDY, at_step=400)
+    saved["q_network"]["head.bias"][0] = torch.nan
+    torch.save(saved, "run/checkpoint.pt")
+    assert "a weight is not finite" in refusal(dqn, "--run-dir", "run")

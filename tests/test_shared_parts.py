@@ -11,24 +11,27 @@ import pytest
 from helpers import ATARI, ROOT, VECTOR
 
 PLAIN = ["dqn", "ddqn", "dueling_dqn"]
-BY_ALGORITHM = [PLAIN, ["c51", "c51_atari"], ["qrdqn", "qrdqn_atari"], ["iqn", "iqn_atari"]]
+QUANTILE = ["qrdqn", "iqn"]
 BY_INPUT = [VECTOR, ATARI]
 
 # The groups of scripts within which a part is the same to the letter. A part that is not named is the same in all.
 GROUPS = {
     "QNetwork": [["dqn", "ddqn"]],
     "bellman_target": [["ddqn", "dueling_dqn"]],
-    "batch_loss": BY_ALGORITHM[:3],
-    "cvar": [],
+    "batch_loss": [PLAIN, ["c51", "c51_atari"]],
+    "best_action": [PLAIN],
     "greedy_action": [PLAIN],
     "greedy_actions": [["c51_atari", "qrdqn_atari"]],
-    "Run.log_evaluation": [PLAIN, ["c51", "qrdqn", "iqn"], ATARI],
-    "print_summary": [PLAIN, ["c51", "qrdqn", "iqn", *ATARI]],
-    **dict.fromkeys(["Batch", "ReplayBuffer", "evaluate", "train", "make_config", "check_env", "main"], BY_INPUT),
+    "likely_returns": [PLAIN, QUANTILE],
+    "fit_outputs": [PLAIN + QUANTILE],
+    "task_defaults": [PLAIN, ["c51", *QUANTILE]],
+    "batch_metrics": [[*PLAIN, *QUANTILE, "qrdqn_atari", "iqn_atari"]],
+    **dict.fromkeys(["Batch", "ReplayBuffer", "evaluate", "Run.evaluate", "Run.finish", "make_config"], BY_INPUT),
+    **dict.fromkeys(["check_flags", "check_env", "parse_args", "main"], BY_INPUT),
 }
-# These have extra lines for a script's own flags. The other lines are the same for one kind of input.
-EXTENDED = ["Args", "check_flags", "parse_args", "Run.log_update"]
-OWN_LINES = re.compile(r"atoms|v_min|v_max|quantiles|taus|kappa|silu|cvar|double_q|choose_support|clipped_mass|^$")
+# These have lines for a script's own flags and its loss's units. The other lines are the same for one kind of input.
+EXTENDED = ["Args", "train"]
+OWN_LINES = re.compile(r"atoms|v_min|v_max|quantiles|taus|kappa|silu|tails|cvar|double_q|backward|^$")
 
 
 def source(name):
@@ -74,6 +77,11 @@ def test_double_dqn_differs_from_dqn_by_one_line_of_code():
     assert len(changed) == 2 and all("next_actions = " in line for line in changed)
 
 
+@pytest.mark.parametrize("group", BY_INPUT)
+def test_the_bookkeeping_is_the_same(group):
+    assert len({source(name).split("The algorithm ends here")[1] for name in group}) == 1
+
+
 @pytest.mark.parametrize("name", VECTOR + ATARI)
 def test_script_declares_just_what_it_imports(name):
     block = source(name).split("# ///")[1].removeprefix(" script")
@@ -83,6 +91,4 @@ def test_script_declares_just_what_it_imports(name):
         if isinstance(node, ast.Import | ast.ImportFrom):
             imported.add((getattr(node, "module", None) or node.names[0].name).split(".")[0])
     assert {re.split(r"[\[>]", line)[0].replace("-", "_") for line in declared} == imported - sys.stdlib_module_names
-    assert {line.replace("[box2d]", "") for line in declared} <= set(
-        (ROOT / "requirements.txt").read_text().replace("[box2d]", "").split()
-    )
+    assert set(declared) <= set((ROOT / "requirements.txt").read_text().replace("[classic-control]", "").splitlines())

@@ -10,7 +10,7 @@ from benchmark.matches import MATCHES
 def test_equal_work_is_equal(match):
     for script in match.ours:
         args = importlib.import_module(script.name).parse_args(script.flags.split())
-        assert args.n_step == 1
+        assert args.n_step == 1 and not any(getattr(args, extra, 0) for extra in ("layer_norm", "learn_tails"))
         if isinstance(match.peer, dict):  # the fallbacks are SB3's defaults
             assert args.total_timesteps == match.peer["steps"] and args.learning_starts == match.peer["learning_starts"]
             assert (args.batch_size, args.train_frequency) == (match.peer.get("batch_size", 32), 4)

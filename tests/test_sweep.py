@@ -31,11 +31,11 @@ def commands(capsys, command):
 
 def test_one_failure_is_named_and_the_rest_go_on(capsys):
     Path("toy_envs.py").write_text((ROOT / "tests" / "toy_envs.py").read_text())
-    command = f"run --scripts c51 dqn --env-ids CartPole-v1 toy_envs:Chain-v0 --seeds 1 --workers 2 --out s -- {QUICK}"
+    command = f"run --scripts c51 --env-ids CartPole-v1 Pendulum-v1 toy_envs:Chain-v0 --seeds 1 --out s -- {QUICK}"
     assert benchmark(command) == 1
-    assert len(list(Path("s").glob("runs/*/result.json"))) == 3
+    assert len(list(Path("s").glob("runs/*/result.json"))) == 2
     failure = capsys.readouterr().out.split("FAILED: ")[1]
-    assert "Chain-v0" in failure.splitlines()[0] and "--v-min" in failure
+    assert "Pendulum-v1" in failure.splitlines()[0] and "discrete actions" in failure
     assert "| c51 | 1 | failed | " in Path("s/report.md").read_text()
 
     assert len(commands(capsys, command)) == 1, "only the failed run is left"

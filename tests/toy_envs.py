@@ -10,6 +10,15 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+ACTIONS = []  # all that have been taken in an Endless
+
+
+def count_step(env):
+    """Presses Ctrl-C at the step of this instance that CTRL_C_AT names."""
+    env.steps = getattr(env, "steps", 0) + 1
+    if str(env.steps) == os.environ.get("CTRL_C_AT"):
+        raise KeyboardInterrupt
+
 
 class Chain(gym.Env):
     """Actions are 5 and 6. First, 5 ends with 0.25 and 6 goes on; then 5 ends with 0, and 6 with 0 or 4 by a coin."""
@@ -44,6 +53,8 @@ class Endless(gym.Env):
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
+        count_step(self)
+        ACTIONS.append(action)
         self.steps_left -= 1
         outcome = {"observation": 0.0, "reward": 1.0} | ({self.spoil: self.value} if self.steps_left < 0 else {})
         return np.float32([outcome["observation"]]), outcome["reward"], False, False, {}
@@ -72,11 +83,104 @@ class Untidy(gym.Env):
         return self.observe(), {}
 
     def step(self, action):
-        self.steps += 1
+        count_step(self)
         while self.steps == 400 and Path(os.environ.get("GATE", "no gate")).exists():
             time.sleep(0.02)
         return self.observe(), self.bonus + action * random.random(), random.random() < 0.15, False, {}
 
 
-for env in (Chain, Endless, Untidy):
+class Clock(gym.Env):
+    """Shows the steps since its reset, and pays 1 for each."""
+
+    observation_space = spaces.Box(0, 1e9, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        count_step(self)
+        self.time += 1
+        return np.float32([self.time]), 1.0, False, False, {}
+
+
+class Coin(gym.Env):
+    """Five steps. Each shows offset + spread x a coin, and naming the coin pays, once `unpaid` steps have gone by."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, offset=0, spread=1, pay=1, unpaid=0):
+        self.offset, self.spread, self.pay, self.unpaid = offset, spread, pay, unpaid
+
+    def toss(self):
+        self.coin = int(self.np_random.integers(2))
+        return np.float32([self.offset + self.spread * self.coin])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = 5
+        return self.toss(), {}
+
+    def step(self, action):
+        self.left, self.unpaid = self.left - 1, self.unpaid - 1
+        reward = self.pay * (action == self.coin and self.unpaid < 0)
+        return self.toss(), reward, self.left == 0, False, {}
+
+
+class Barred(gym.Env):
+    """Two steps. Action 0 pays 1 and action 1 nothing, but in the second state action 0 is barred."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.is_second = False
+        return np.float32([0]), {"action_mask": [1, 1]}
+
+    def step(self, action):
+        assert not (self.is_second and action == 0), "a barred action"
+        is_over, self.is_second = self.is_second, True
+        return np.float32([1]), 1 - action, is_over, False, {"action_mask": [0, 0] if is_over else [0, 1]}
+
+
+class Odd(Coin):
+    """Coin, with one `quirk` of other people's environments."""
+
+    open_instances = 0
+
+    def __init__(self, quirk):
+        super().__init__()
+        self.quirk = quirk
+        if quirk == "bug":
+            raise KeyError("size")
+        if quirk == "alone" and Odd.open_instances:
+            raise RuntimeError("the licence is in use")
+        Odd.open_instances += quirk == "alone"
+        if quirk == "sequence":
+            self.observation_space = spaces.Sequence(spaces.Discrete(2))
+        if quirk == "nested":
+            parts = spaces.Sequence(spaces.Discrete(2)), Coin.observation_space
+            self.observation_space = spaces.Dict(inner=spaces.Tuple(parts))
+
+    def toss(self):
+        obs = super().toss()
+        return {"nested": {"inner": ((1, 0), obs)}, "shape": np.tile(obs, 3)}.get(self.quirk, obs)
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = super().step(action)
+        if self.quirk == "old step":
+            return obs, reward, terminated, info
+        info = {"episode": {"r": 99}} if self.quirk == "statistics" else info
+        return obs, np.array([reward]) if self.quirk == "array reward" else reward, terminated, truncated, info
+
+    def close(self):
+        Odd.open_instances -= self.quirk == "alone"
+
+
+gym.register("Normalized-v0", lambda: gym.wrappers.NormalizeObservation(Coin()))
+gym.register("Recorded-v0", lambda: gym.wrappers.RecordEpisodeStatistics(Coin()))
+gym.register("Picture-v0", lambda: gym.wrappers.TransformObservation(Coin(), None, spaces.Box(0, 255, (210, 160, 3))))
+for env in (Chain, Endless, Untidy, Clock, Coin, Barred, Odd):
     gym.register(f"{env.__name__}-v0", env)

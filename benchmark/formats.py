@@ -1,0 +1,74 @@
+"""What a run at format 1 needs in order to be at format 2. Each upgrade leaves what is already upgraded as it is."""
+
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from benchmark import UserError
+
+RUN_FORMAT = 2
+# The settings that format 2 added, at the values that keep a run as it was. Its inputs' scale stays fixed.
+AS_IN_FORMAT_1 = {"rescale_fraction": 0.0} | dict.fromkeys(
+    ["rescale_returns", "layer_norm", "mask_actions", "learn_tails", "share_taus"], False
+)
+
+
+def load_tensors(path: Path) -> dict[str, Any]:
+    import torch
+
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if archive.testzip() is None:
+            return torch.load(path, map_location="cpu", weights_only=True)
+    raise UserError(f"{path} is damaged")
+
+
+def upgrade_config(script: Any, config: dict[str, Any]) -> dict[str, Any]:
+    settings = {"subtract_background": False} | config | AS_IN_FORMAT_1  # the earliest Atari runs lack that one
+    own_settings = {name: value for name, value in settings.items() if hasattr(script.Args, name)}
+    return config | own_settings | {"format_version": RUN_FORMAT}
+
+
+def input_scale(script: Any, args: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Format 1's --rescale-obs mapped each declared range to [-1, 1], outside the network. Gives (mean, scale)."""
+    with script.make_env(args) as env:
+        box: gym.spaces.Box = env.observation_space
+    bounded = (box.low > -1e30) & (box.low < box.high) & (box.high < 1e30)
+    low, high = np.where(bounded, [box.low, box.high], [[-1.0], [1.0]])
+    return ((low + high) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
+
+
+def upgrade_weights(script: Any, args: Any, weights: dict[str, Any]) -> dict[str, Any]:
+    """A new network's scales and tails change nothing, so the old weights are laid over one."""
+    if hasattr(script, "make_envs") or "scale_inputs.mean" in weights:
+        return weights
+    obs_size = next(tensor.shape[1] for tensor in weights.values() if tensor.ndim == 2)
+    last_bias = weights["head.bias" if "head.bias" in weights else "advantage.2.bias"]
+    per_action = 1 if "frequencies" in weights else len(weights.get("atoms", weights.get("taus", [0])))
+    network = script.QNetwork(obs_size, len(last_bias) // per_action, args)
+    if args.rescale_obs:
+        network.scale_inputs.mean, network.scale_inputs.scale = map(script.torch.tensor, input_scale(script, args))
+    network.load_state_dict(network.state_dict() | weights)
+    return dict(network.state_dict())
+
+
+def upgrade_checkpoint(script: Any, args: Any, saved: dict[str, Any]) -> dict[str, Any]:
+    if "arrays" in saved:
+        return saved
+    replay = saved["replay"]
+    if not hasattr(script, "make_envs"):
+        for name in "q_network", "target_network":
+            saved[name] = upgrade_weights(script, args, saved[name])
+        weights = saved["q_network"]
+        if "tail_head.bias" in weights:  # the network's last two parameters
+            numbers = saved["optimizer"]["param_groups"][0]["params"]
+            numbers += [len(numbers), len(numbers) + 1]
+        for name in "obs", "next_obs":  # the replay now holds the environment's own units
+            replay[name].mul_(weights["scale_inputs.scale"]).add_(weights["scale_inputs.mean"])
+        with script.make_env(args) as env:
+            replay["next_masks"] = script.torch.ones(len(replay["obs"]), int(env.action_space.n), dtype=bool)
+        replay["added"] = int(replay["added"])
+    return saved | {"arrays": [name for name, value in replay.items() if script.torch.is_tensor(value)]}

@@ -1,0 +1,72 @@
+"""Turn what a user hands to an agent into the batch that its network takes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from benchmark import UserError
+
+
+def is_one(obs: Any, space: gym.Space) -> bool:
+    """Whether obs has the form of a single member of the space. Its values may be out of bounds."""
+    try:
+        if isinstance(space, gym.spaces.Dict):
+            return all(is_one(obs[key], part) for key, part in space.items())
+        if isinstance(space, gym.spaces.Tuple):
+            return len(obs) == len(space) and all(map(is_one, obs, space))
+        return obs in space if space.shape is None else np.shape(obs) == space.shape
+    except (TypeError, KeyError, IndexError, ValueError):
+        return False
+
+
+def rows_of(batch: Any) -> list[Any]:
+    """A vector environment batches a Dict or a Tuple part by part. Anything else is a sequence of observations."""
+    if isinstance(batch, Mapping):
+        return [dict(zip(batch, row, strict=True)) for row in rows_of(tuple(batch.values()))]
+    return list(zip(*map(rows_of, batch), strict=True) if isinstance(batch, tuple) else batch)
+
+
+@dataclass
+class Flattener:
+    space: gym.Space  # of the environment's own observations
+    steps: list[Callable[[Any], Any]]  # what the script does to one, in order
+
+    @classmethod
+    def of(cls, env: Any) -> "Flattener":
+        """From a script's `make_env`: its wrappers from the outermost FlattenObservation on."""
+        steps: list[Callable[[Any], Any]] = []
+        while True:
+            if isinstance(env, gym.ObservationWrapper):
+                steps.append(env.observation)
+            if isinstance(env, gym.wrappers.FlattenObservation):
+                return cls(env.env.observation_space, steps[::-1])
+            if not isinstance(env, gym.Wrapper):
+                raise UserError("the script's make_env must keep its FlattenObservation")
+            env = env.env
+
+    def read(self, obs: Any) -> tuple[np.ndarray, bool]:
+        """The network's inputs [B, ...], and whether obs was a batch."""
+        if (state := self.read_one(obs)) is not None:
+            return state[None], False
+        has_parts = isinstance(self.space, gym.spaces.Dict | gym.spaces.Tuple)
+        try:
+            states: list[Any] = [self.read_one(row) for row in (rows_of(obs) if has_parts else obs)]
+        except (TypeError, ValueError):
+            states = []
+        if not states or any(state is None for state in states):
+            raise UserError(f"expected an observation from {self.space}, or a batch of them, not {obs!r:.200}")
+        return np.stack(states), True
+
+    def read_one(self, obs: Any) -> np.ndarray | None:
+        if is_one(obs, self.space):
+            if isinstance(self.space, gym.spaces.Discrete) and int(obs) not in self.space:
+                raise UserError(f"{obs} is not in {self.space}")
+            for step in self.steps:
+                obs = step(obs)
+            return np.array(obs, np.float32 if self.steps else np.uint8)
+        # Only floats can be flattened already. Whole numbers of that shape are a batch of discrete observations.
+        is_flat = getattr(obs, "shape", None) == (gym.spaces.flatdim(self.space),) and np.asarray(obs).dtype.kind == "f"
+        return np.asarray(obs, np.float32) if self.steps and is_flat else None
