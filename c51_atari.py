@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["ale-py>=0.12.1", "gymnasium>=1.3",
+# dependencies = ["ale-py>=0.12.1", "gymnasium>=1.3", "lz4>=4.3",
 #                 "numpy>=2", "psutil>=6", "torch>=2.6", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.32"]
 # ///
 """C51 on Atari: learn the distribution of the return from pixels, as probabilities on a fixed grid.
@@ -19,6 +19,7 @@ Shapes: B batch, E environments, A actions, H features, N atoms.
 """
 
 import copy
+import gc
 import hashlib
 import json
 import math
@@ -30,6 +31,7 @@ import sys
 import time
 import warnings
 import zipfile
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from itertools import cycle
@@ -37,6 +39,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import lz4.block
 import numpy as np
 import psutil
 import torch
@@ -65,7 +68,7 @@ class Args:
     anneal_lr: bool = False  # lower the learning rate linearly to 0
     gamma: float = 0.99  # discount per step
     batch_size: int = 32  # transitions per update
-    buffer_size: int = 1_000_000  # transitions kept for replay, 7 kB each
+    buffer_size: int = 1_000_000  # transitions kept for replay, 0.3 to 7 kB each
     learning_starts: int = 50_000  # steps before the first update
     train_frequency: int = 4  # steps between updates
     n_step: int = 1  # rewards summed before bootstrapping
@@ -102,7 +105,7 @@ class QNetwork(nn.Module):
         self.bf16 = args.bf16
         self.scale_pixels = ScalePixels(args)
         self.trunk = nature_convolutions()
-        self.hidden = nn.Sequential(nn.Linear(3136, 512), nn.ReLU())
+        self.hidden = nn.Sequential(nn.Linear(3136, 512), nn.ReLU(inplace=True))
         self.head = nn.Linear(512, n_actions * args.n_atoms)
         self.atoms = nn.Buffer(torch.linspace(args.v_min, args.v_max, args.n_atoms))  # [N]
 
@@ -124,11 +127,11 @@ def nature_convolutions() -> nn.Sequential:
     """The convolutions of Mnih et al. (2015): [B, 4, 84, 84] -> [B, H], with H = 3136."""
     return nn.Sequential(
         nn.Conv2d(4, 32, kernel_size=8, stride=4),  # [B, 32, 20, 20]
-        nn.ReLU(),
+        nn.ReLU(inplace=True),
         nn.Conv2d(32, 64, kernel_size=4, stride=2),  # [B, 64, 9, 9]
-        nn.ReLU(),
+        nn.ReLU(inplace=True),
         nn.Conv2d(64, 64, kernel_size=3, stride=1),  # [B, 64, 7, 7]
-        nn.ReLU(),
+        nn.ReLU(inplace=True),
         nn.Flatten(),
     ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -220,6 +223,7 @@ class ReplayBuffer:
     """One ring of rows for each environment, whose number is `env`. A row is a frame and the step taken from it.
 
     A frame here is the one 84 x 84 image that a step yields. `sample` rebuilds the stacks of 4 and the n-step sums.
+    Frames are compressed, and written one after another on pages of 1 MB.
     """
 
     def __init__(self, args: Args) -> None:
@@ -227,8 +231,9 @@ class ReplayBuffer:
         spare_rows = 8  # the oldest 3 rows and the newest cannot be sampled, and a tiny ring needs some that can
         self.length = math.ceil(min(args.buffer_size, args.total_timesteps) / args.num_envs) + spare_rows
         shape = args.num_envs, self.length
-        self.frames = np.zeros((*shape, 84, 84), np.uint8)
-        self.ages = np.zeros(shape, np.int64)  # frames before this one in its game
+        self.pages, self.page_used = {0: torch.zeros(2**20, dtype=torch.uint8)}, 0  # as tensors, they save with no copy
+        self.places = np.zeros((*shape, 3), np.int32)  # each frame's page, and its start and end there
+        self.ages = np.zeros(shape, np.int32)  # frames before this one in its game
         self.has_step = np.zeros(shape, bool)  # False for a game's last frame, and for a ring's newest
         self.actions = np.zeros(shape, np.int64)
         self.rewards = np.zeros(shape, np.float32)
@@ -236,9 +241,21 @@ class ReplayBuffer:
         self.starts_sum = np.zeros(shape, bool)  # a random action: the n-step sums of earlier rows stop before it
         self.added = np.zeros(args.num_envs, np.int64)
 
+    def pack(self, frame: np.ndarray) -> tuple[int, int, int]:
+        packed, page = np.frombuffer(lz4.block.compress(frame), np.uint8), next(reversed(self.pages))
+        if self.page_used + len(packed) > len(self.pages[page]):  # turn the page, and drop those that no row uses
+            self.pages = {number: self.pages[number] for number in range(self.places[..., 0].min(), page + 1)}
+            self.pages[page := page + 1], self.page_used = torch.zeros(2**20, dtype=torch.uint8), 0
+        start, self.page_used = self.page_used, self.page_used + len(packed)
+        self.pages[page].numpy()[start : self.page_used] = packed
+        return page, start, self.page_used
+
+    def unpack(self, page: int, start: int, end: int) -> bytes:
+        return lz4.block.decompress(self.pages[page].numpy()[start:end]) if end else bytes(84 * 84)
+
     def add_frame(self, env: int, frame: np.ndarray, age: int = 0) -> None:
         row = env, self.added[env] % self.length
-        self.frames[row], self.ages[row], self.has_step[row] = frame, age, False
+        self.places[row], self.ages[row], self.has_step[row] = self.pack(frame), age, False
         self.added[env] += 1
 
     def add_step(
@@ -252,9 +269,10 @@ class ReplayBuffer:
     def stack(self, envs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The last 4 frames, as the agent saw them: blank from before the game began."""
         steps_back = np.arange(3, -1, -1)
-        stacks = self.frames[envs[:, None], (rows[:, None] - steps_back) % self.length]  # [B, 4, 84, 84]
-        stacks[steps_back > self.ages[envs, rows][:, None]] = 0
-        return stacks
+        places = self.places[envs[:, None], (rows[:, None] - steps_back) % self.length]  # [B, 4, 3]
+        places[steps_back > self.ages[envs, rows][:, None]] = 0
+        pixels = bytearray().join(self.unpack(*place) for place in places.reshape(-1, 3).tolist())
+        return np.frombuffer(pixels, np.uint8).reshape(-1, 4, 84, 84)
 
     def sample(self, batch_size: int, rng: np.random.Generator) -> Batch:
         envs = rows = np.zeros(0, np.int64)
@@ -300,13 +318,17 @@ def make_envs(args: Args, num_envs: int) -> AtariVectorEnv:
     )
 
 
-def mean_observation(args: Args, steps: int = 2_000) -> Tensor:
-    """The background: in the mean of some random play, whatever moves has faded out. [4, 84, 84]."""
+def random_play(args: Args, steps: int) -> Iterator[np.ndarray]:
+    """Observations, [4, 84, 84] each."""
     envs, rng = make_envs(args, 1), np.random.default_rng(args.seed)
     envs.reset(seed=rng.integers(2**31, size=1))
     actions = rng.integers(gym.spaces.flatdim(envs.single_action_space), size=(steps, 1))
-    stacks = (envs.step(action)[0][0] for action in actions)  # [4, 84, 84] each
-    return torch.tensor(sum(stack / steps for stack in stacks), dtype=torch.float32)
+    return (envs.step(action)[0][0] for action in actions)
+
+
+def mean_observation(args: Args, steps: int = 2_000) -> Tensor:
+    """The background: in the mean of some random play, whatever moves has faded out. [4, 84, 84]."""
+    return torch.tensor(sum(stack / steps for stack in random_play(args, steps)), dtype=torch.float32)
 
 
 class Step(NamedTuple):
@@ -386,7 +408,7 @@ def train(args: Args) -> None:
     optimizer = torch.optim.Adam(q_network.parameters(), args.learning_rate, eps=0.01 / args.batch_size, fused=True)
     replay = ReplayBuffer(args)
     # Run logs and saves. If the run folder holds a checkpoint, it loads that into these objects.
-    run = Run(args, rng, replay, q_network=q_network, target_network=target_network, optimizer=optimizer)
+    run = Run(args, envs, rng, replay, q_network=q_network, target_network=target_network, optimizer=optimizer)
 
     obs, info = envs.reset(seed=rng.integers(2**31, size=args.num_envs))
     for env in range(args.num_envs):
@@ -459,7 +481,7 @@ FLAG_RANGES = {  # each number's least and greatest value, by the pattern of its
 class Run:
     """The run folder, the progress bar and W&B."""
 
-    def __init__(self, args: Args, rng: np.random.Generator, replay: ReplayBuffer, **parts: Any) -> None:
+    def __init__(self, args: Args, env: Any, rng: np.random.Generator, replay: ReplayBuffer, **parts: Any) -> None:
         self.args, self.rng, self.replay, self.parts, self.folder = args, rng, replay, parts, Path(args.run_dir)
         saved: dict[str, Any] = {"step": 0, "seconds": 0.0, "metrics_size": 0}
         if (self.folder / "checkpoint.pt").exists():
@@ -469,12 +491,17 @@ class Run:
                 part.load_state_dict(saved[name])
             vars(replay).update(saved["replay"], **{name: saved["replay"][name].numpy() for name in saved["arrays"]})
             rng.bit_generator.state = saved["rng"]
-        config = make_config(args)
+        config = make_config(args) | describe_env(env, args)
         self.wandb = start_wandb(args, config) if args.track else None
         self.folder.mkdir(parents=True, exist_ok=True)
         self.write("config.json", config)
         self.metrics = (self.folder / "metrics.jsonl").open("a")
         self.metrics.truncate(saved["metrics_size"])  # later rows are about to be made again
+        if self.wandb:  # a kill loses the rows that W&B had not yet sent
+            last_sent = self.wandb.summary.get("global_step", 0)
+            for row in map(json.loads, Path(self.metrics.name).read_text().splitlines()):
+                if row["global_step"] >= last_sent:
+                    self.wandb.log(row)
         self.saved_step, self.start_time = saved["step"], time.perf_counter() - saved["seconds"]
         print(f"Training from step {self.saved_step} on {args.device}. Resume with: {resume_command(args)}", flush=True)
         steps = range(self.saved_step + 1, args.total_timesteps + 1)
@@ -560,6 +587,9 @@ def start_wandb(args: Args, config: dict[str, Any]) -> Any:
         require(is_ready, "--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline")
         run = wandb.init(**place, name=name, id=config["run_id"], config=config, resume="allow")
     except wandb.Error as error:
+        if "created and deleted" in str(error):  # W&B never takes a deleted run's id again
+            config["run_id"] = os.urandom(16).hex()
+            return start_wandb(args, config)
         sys.exit(f"Error: W&B could not start: {error}")
     run.define_metric("*", step_metric="global_step")
     return run
@@ -588,7 +618,6 @@ def make_config(args: Args) -> dict[str, Any]:
     """What config.json holds. Refuses a folder that holds a run with other settings."""
     old, script = saved_config(Path(args.run_dir)), Path(__file__)
     config = {"format_version": FORMAT_VERSION, "script": script.stem} | json.loads(json.dumps(asdict(args)))
-    config["sticky_actions"] = gym.spec(args.env_id).kwargs["repeat_action_probability"]
     for name, value in config.items():
         if old.get(name, value) != value and not re.fullmatch(MAY_CHANGE_ON_RESUME, name):
             sys.exit(f"Error: {args.run_dir} was made with {flag(name)} {old[name]}, not {value}: use a new --run-dir.")
@@ -596,6 +625,10 @@ def make_config(args: Args) -> dict[str, Any]:
     versions = {module.__name__: module.__version__ for module in (torch, gym, np)} | {"python": sys.version.split()[0]}
     versions["ale-py"] = ale_version
     return config | {"run_id": old.get("run_id", os.urandom(16).hex()), "source_hashes": hashes, "versions": versions}
+
+
+def describe_env(envs: AtariVectorEnv, args: Args) -> dict[str, Any]:
+    return {"sticky_actions": gym.spec(args.env_id).kwargs["repeat_action_probability"]}
 
 
 def flag(name: str) -> str:
@@ -628,11 +661,16 @@ def check_env(args: Args) -> None:
         sys.exit(f"Error: cannot use {args.env_id}: {error}")
     vector_script = Path(__file__).name.replace("_atari", "")
     require("game" in spec.kwargs, f"{args.env_id} is not an Atari game, so use {vector_script}")
+    game = re.sub(r"ALE/|Deterministic|-v\d+", "", args.env_id)
+    is_fixed = isinstance(spec.kwargs.get("frameskip", 4), int)
+    require(is_fixed, f"{args.env_id} skips a random number of frames: use ALE/{game}-v5 or {game}NoFrameskip-v4")
 
 
 def check_room(args: Args) -> None:
     """The replay takes its memory only as it fills, so a shortage would otherwise show hours into the run."""
-    replay_gb = 7.1e-6 * min(args.buffer_size, args.total_timesteps)
+    largest = max(len(lz4.block.compress(stack[-1])) for stack in random_play(args, 300))
+    row_bytes = min(2 * largest + 500, 7_200)  # a trained agent reaches busier screens, but lz4 never needs more
+    replay_gb = row_bytes * min(args.buffer_size, args.total_timesteps) / 1e9
     needed = replay_gb + 0.002 * args.num_envs + 1  # 2 MB for each emulator, and 1 GB for torch and the networks
     free = psutil.virtual_memory().available / 1e9
     free = min(free, float(os.environ.get("SLURM_MEM_PER_NODE", 0)) / 1e3 or free)  # a Slurm job's limit, in MB
@@ -680,6 +718,7 @@ def main(argv: list[str] | None = None) -> None:
     args = parse_args(argv)
     torch.set_num_threads(args.num_threads)
     torch.set_flush_denormal(True)  # Adam's averages decay into tiny numbers, on which CPUs are slow
+    np.empty(33_000_000, np.uint8)  # having freed this, glibc reuses large blocks, and asks the kernel for fewer
     folder, versions = Path(args.run_dir), make_config(args)["source_hashes"]
     try:
         if (folder / "result.json").exists():
@@ -691,6 +730,10 @@ def main(argv: list[str] | None = None) -> None:
             train(args)
         print_summary(folder)
     except KeyboardInterrupt:
+        if args.track:
+            import wandb
+
+            wandb.finish(exit_code=255)  # shown as killed, not as failed
         sys.exit(f"\nStopped. Resume with: {resume_command(args)}")
     except OSError as error:
         sys.exit(f"Error: {error}, so the run has stopped; any checkpoint in {folder} is kept.")
@@ -698,4 +741,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # spares the garbage collector every object that the imports made
     main()

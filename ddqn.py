@@ -19,6 +19,7 @@ Shapes: B batch, D observation size, A actions.
 """
 
 import copy
+import gc
 import hashlib
 import importlib
 import json
@@ -84,7 +85,7 @@ class Args:
     mask_actions: bool = True  # take only the actions that info["action_mask"] allows
 
     eval_frequency: int = 5_000  # steps between greedy evaluations; 0 is only at the end
-    eval_episodes: int = 100  # episodes in the final evaluation; the earlier ones play a tenth as many
+    eval_episodes: int = 100  # episodes in the final evaluation; the earlier ones play a twentieth as many
     max_episode_steps: int | None = None  # time limit (default: the environment's own, or else 1000)
     checkpoint_frequency: int = 10_000  # least number of steps between checkpoints; 0 is only at the end
     track: bool = False  # log to Weights & Biases
@@ -105,7 +106,7 @@ def task_defaults(args: Args) -> dict[str, Any]:
 def relu_layers(*sizes: int, norm: bool) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), *([nn.LayerNorm(outputs)] if norm else []), nn.ReLU()]
+        layers += [nn.Linear(inputs, outputs), *([nn.LayerNorm(outputs)] if norm else []), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers)
 
 
@@ -185,14 +186,14 @@ class ReplayBuffer:
             self.next_obs[row], self.next_masks[row] = next_obs, next_mask
         low, high = self.reward_range
         self.is_surprised = not 2 * low - high <= reward <= 2 * high - low  # by a reward far from all before it
-        self.reward_range = min(low, reward), max(high, reward)
+        self.reward_range = min(low, float(reward)), max(high, float(reward))
 
     def sample(self, batch_size: int, rng: np.random.Generator, with_extremes: bool = False) -> Batch:
         rows = rng.integers(size := min(self.added, self.capacity), size=batch_size)
         if with_extremes:
             rows[:2] = self.rewards[:size].argmin(), self.rewards[:size].argmax()
         columns = self.obs, self.actions, self.rewards, self.discounts, self.next_obs, self.next_masks
-        return Batch(*(torch.as_tensor(column[rows], device=self.args.device) for column in columns))
+        return Batch(*(torch.as_tensor(column.take(rows, 0), device=self.args.device) for column in columns))
 
 
 class InputScale(nn.Module):
@@ -204,7 +205,7 @@ class InputScale(nn.Module):
         self.limit = 10 if args.rescale_obs and args.rescale_fraction else math.inf  # for a value unlike any so far
 
     def forward(self, obs: Tensor) -> Tensor:
-        return ((obs - self.mean) / self.scale).clamp(-self.limit, self.limit)
+        return (obs - self.mean).div_(self.scale).clamp_(-self.limit, self.limit)
 
     def fit(self, obs: Tensor) -> None:
         (sd, mean), (low, high) = torch.std_mean(obs, 0, correction=0), obs.aminmax(dim=0)  # [D] each
@@ -261,11 +262,11 @@ def rescale(networks: list[QNetwork], replay: ReplayBuffer, step: int, rng: np.r
 def make_env(args: Args) -> gym.Env:
     """The environment, with flat float32 observations that are one-hot where they were discrete."""
     seed_global_generators(args.seed)  # a constructor may draw on them
-    env = gym.make(register(args.env_id), max_episode_steps=args.max_episode_steps, **json.loads(args.env_kwargs))
+    env: Any = gym.make(register(args.env_id), max_episode_steps=args.max_episode_steps, **json.loads(args.env_kwargs))
     env = gym.wrappers.TransformReward(env, lambda reward: require_finite(float(reward), "a reward"))
     space = usable_parts(env.observation_space)
     require(space is not None, f"no part of the observation can be flattened: {env.observation_space}")
-    env.observation_space = space
+    env.observation_space = env.own_space = space
     env = gym.wrappers.FlattenObservation(env)
     env = gym.wrappers.TransformObservation(env, lambda obs: require_finite(np.float32(obs), "an observation"), None)
     return gym.wrappers.RecordEpisodeStatistics(env, stats_key="totals")
@@ -327,7 +328,7 @@ def train(args: Args) -> None:
     optimizer = torch.optim.Adam(q_network.parameters(), args.learning_rate, eps=0.01 / args.batch_size, fused=True)
     replay = ReplayBuffer(obs_size, n_actions, args)
     # Run logs and saves. If the run folder holds a checkpoint, it loads that into these objects.
-    run = Run(args, rng, replay, q_network=q_network, target_network=target_network, optimizer=optimizer)
+    run = Run(args, env, rng, replay, q_network=q_network, target_network=target_network, optimizer=optimizer)
 
     (obs, mask), random_steps_left = start_episode(env, rng, args), 0
     for step in run.steps:  # 1 to total_timesteps, or from the checkpoint on
@@ -369,7 +370,7 @@ def train(args: Args) -> None:
 
         # Evaluate, log, and start the next episode
         if args.eval_frequency and step % args.eval_frequency == 0 and step < args.total_timesteps:
-            run.evaluate(step, math.ceil(args.eval_episodes / 10))
+            run.evaluate(step, math.ceil(args.eval_episodes / 20))
         if step % 1000 == 0 or step == args.total_timesteps:
             run.log(step, {"charts/epsilon": epsilon, "charts/SPS": step / run.seconds()})
         if terminated or truncated:
@@ -400,7 +401,7 @@ FLAG_RANGES = {  # each number's least and greatest value, by the pattern of its
 class Run:
     """The run folder, the progress bar and W&B."""
 
-    def __init__(self, args: Args, rng: np.random.Generator, replay: ReplayBuffer, **parts: Any) -> None:
+    def __init__(self, args: Args, env: Any, rng: np.random.Generator, replay: ReplayBuffer, **parts: Any) -> None:
         self.args, self.rng, self.replay, self.parts, self.folder = args, rng, replay, parts, Path(args.run_dir)
         saved: dict[str, Any] = {"step": 0, "seconds": 0.0, "metrics_size": 0}
         if (self.folder / "checkpoint.pt").exists():
@@ -410,12 +411,17 @@ class Run:
                 part.load_state_dict(saved[name])
             vars(replay).update(saved["replay"], **{name: saved["replay"][name].numpy() for name in saved["arrays"]})
             rng.bit_generator.state = saved["rng"]
-        config = make_config(args)
+        config = make_config(args) | describe_env(env, args)
         self.wandb = start_wandb(args, config) if args.track else None
         self.folder.mkdir(parents=True, exist_ok=True)
         self.write("config.json", config)
         self.metrics = (self.folder / "metrics.jsonl").open("a")
         self.metrics.truncate(saved["metrics_size"])  # later rows are about to be made again
+        if self.wandb:  # a kill loses the rows that W&B had not yet sent
+            last_sent = self.wandb.summary.get("global_step", 0)
+            for row in map(json.loads, Path(self.metrics.name).read_text().splitlines()):
+                if row["global_step"] >= last_sent:
+                    self.wandb.log(row)
         self.saved_step, self.start_time = saved["step"], time.perf_counter() - saved["seconds"]
         print(f"Training from step {self.saved_step} on {args.device}. Resume with: {resume_command(args)}", flush=True)
         steps = range(self.saved_step + 1, args.total_timesteps + 1)
@@ -505,6 +511,9 @@ def start_wandb(args: Args, config: dict[str, Any]) -> Any:
         require(is_ready, "--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline")
         run = wandb.init(**place, name=name, id=config["run_id"], config=config, resume="allow")
     except wandb.Error as error:
+        if "created and deleted" in str(error):  # W&B never takes a deleted run's id again
+            config["run_id"] = os.urandom(16).hex()
+            return start_wandb(args, config)
         sys.exit(f"Error: W&B could not start: {error}")
     run.define_metric("*", step_metric="global_step")
     return run
@@ -539,6 +548,23 @@ def make_config(args: Args) -> dict[str, Any]:
     hashes = sorted({*old.get("source_hashes", []), hashlib.sha256(script.read_bytes()).hexdigest()})
     versions = {module.__name__: module.__version__ for module in (torch, gym, np)} | {"python": sys.version.split()[0]}
     return config | {"run_id": old.get("run_id", os.urandom(16).hex()), "source_hashes": hashes, "versions": versions}
+
+
+def describe_env(env: Any, args: Args) -> dict[str, Any]:
+    """So that a saved agent needs no environment, and a report can tell two versions of a user's own apart."""
+    modules = [args.env_id.split(":")[0], type(env.unwrapped).__module__] if ":" in args.env_id else []
+    files = [Path(file).read_bytes() for name in modules if (file := getattr(sys.modules[name], "__file__", None))]
+    hashes = {*saved_config(Path(args.run_dir)).get("env_hashes", []), hashlib.sha256(b"".join(files)).hexdigest()}
+    spaces = env.get_wrapper_attr("own_space"), env.observation_space, env.action_space
+    return {"env_hashes": sorted(hashes) if files else [], "spaces": [outline(space) for space in spaces]}
+
+
+def outline(space: Any) -> list:
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        parts = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space)
+        return [type(space).__name__, {repr(key): outline(part) for key, part in parts}]
+    sizes = {name: np.array(getattr(space, name, None)).tolist() for name in ("shape", "n", "nvec", "start")}
+    return [type(space).__name__, sizes]
 
 
 def flag(name: str) -> str:
@@ -664,6 +690,7 @@ def main(argv: list[str] | None = None) -> None:
     args = parse_args(argv)
     torch.set_num_threads(args.num_threads)
     torch.set_flush_denormal(True)  # Adam's averages decay into tiny numbers, on which CPUs are slow
+    np.empty(33_000_000, np.uint8)  # having freed this, glibc reuses large blocks, and asks the kernel for fewer
     folder, versions = Path(args.run_dir), make_config(args)["source_hashes"]
     try:
         if (folder / "result.json").exists():
@@ -674,6 +701,10 @@ def main(argv: list[str] | None = None) -> None:
             train(args)
         print_summary(folder)
     except KeyboardInterrupt:
+        if args.track:
+            import wandb
+
+            wandb.finish(exit_code=255)  # shown as killed, not as failed
         sys.exit(f"\nStopped. Resume with: {resume_command(args)}")
     except OSError as error:
         sys.exit(f"Error: {error}, so the run has stopped; any checkpoint in {folder} is kept.")
@@ -681,4 +712,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # spares the garbage collector every object that the imports made
     main()

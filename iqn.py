@@ -19,6 +19,7 @@ Shapes: B batch, D observation size, A actions, H features, N quantiles, M targe
 """
 
 import copy
+import gc
 import hashlib
 import importlib
 import json
@@ -94,7 +95,7 @@ class Args:
     cvar: float = 1.0  # choose actions by the mean of this worst share of returns; 1 is the plain mean
 
     eval_frequency: int = 5_000  # steps between greedy evaluations; 0 is only at the end
-    eval_episodes: int = 100  # episodes in the final evaluation; the earlier ones play a tenth as many
+    eval_episodes: int = 100  # episodes in the final evaluation; the earlier ones play a twentieth as many
     max_episode_steps: int | None = None  # time limit (default: the environment's own, or else 1000)
     checkpoint_frequency: int = 10_000  # least number of steps between checkpoints; 0 is only at the end
     track: bool = False  # log to Weights & Biases
@@ -117,7 +118,7 @@ def task_defaults(args: Args) -> dict[str, Any]:
 def relu_layers(*sizes: int, norm: bool) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), *([nn.LayerNorm(outputs)] if norm else []), nn.ReLU()]
+        layers += [nn.Linear(inputs, outputs), *([nn.LayerNorm(outputs)] if norm else []), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers)
 
 
@@ -141,32 +142,35 @@ class QNetwork(nn.Module):
         self.taus = nn.Buffer(midpoints(args.n_quantiles))  # [K]
         self.tau_limits = self.taus[[0, -1]].tolist() if args.learn_tails else [0, 1]  # the tails stand for the rest
 
-    def forward(self, obs: Tensor, taus: Tensor) -> tuple[Tensor, Tensor]:
+    def features(self, obs: Tensor) -> Tensor:
+        """Apart from `quantiles`, so that the trunk runs once for several sets of taus."""
+        return self.trunk(self.scale_inputs(obs))  # [B, H]
+
+    def forward(self, features: Tensor, taus: Tensor) -> tuple[Tensor, Tensor]:
         """The paper's quantiles [B, A, N], and our low and high tails [B, A, 2]: see `tail_loss`.
 
-        Z_tau(s, .) = head(trunk(s) * phi(tau)), with phi(tau) = SiLU(Linear(cos(pi i tau))) for i = 0..63. That is
+        Z_tau(s, .) = head(features * phi(tau)), with phi(tau) = SiLU(Linear(cos(pi i tau))) for i = 0..63. That is
         equation 4 of the paper, which has ReLU. taus is [B, N], or [N] for the same fractions in every state.
         """
-        features = self.trunk(self.scale_inputs(obs))  # [B, H]
         phi = self.embed_tau(torch.cos(taus[..., None] * self.frequencies))  # [B, N, H] or [N, H]
         # The head is linear, so its weights can meet the features first, and features * phi [B, N, H] is never made.
         quantiles = (features[:, None] * self.head.weight) @ phi.mT + self.head.bias[:, None]
-        tails = self.tail_head(features).view(len(obs), -1, 2)
+        tails = self.tail_head(features).view(len(features), -1, 2)
         return self.scale_outputs(quantiles), self.scale_outputs.scale * tails
 
-    def quantiles(self, obs: Tensor, taus: Tensor) -> Tensor:
+    def quantiles(self, features: Tensor, taus: Tensor) -> Tensor:
         """Z(s, .) at these fractions. Those in the first and the last of K equal slices also carry the tails."""
-        quantiles, tails = self(obs, taus.clamp(*self.tau_limits))
+        quantiles, tails = self(features, taus.clamp(*self.tau_limits))
         is_outermost = torch.stack([taus, 1 - taus], -2) < 1 / len(self.taus)  # [B, 2, N] or [2, N]
         return quantiles + tails @ is_outermost.float()  # [B, A, N]
 
     def distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """Z(s, .) for reports, not for training: each action's returns, in rising order, and their probabilities."""
-        values = self.quantiles(obs, self.taus).sort(2).values  # nothing stops learned quantiles from crossing
+        values = self.quantiles(self.features(obs), self.taus).sort(2).values  # learned quantiles may cross
         return values, torch.full_like(values, 1 / len(self.taus))  # [B, A, K] each
 
     def q_values(self, obs: Tensor) -> Tensor:
-        return self.quantiles(obs, self.taus).mean(2)  # [B, A]
+        return self.quantiles(self.features(obs), self.taus).mean(2)  # [B, A]
 
 
 class Batch(NamedTuple):
@@ -183,19 +187,19 @@ def pick(per_action: Tensor, actions: Tensor) -> Tensor:
     return per_action[torch.arange(len(actions), device=actions.device), actions]
 
 
-def best_action(network: QNetwork, obs: Tensor, masks: Tensor, alpha: float) -> Tensor:
-    """The allowed action with the highest mean return. obs [B, D], masks [B, A] -> [B].
+def best_action(network: QNetwork, features: Tensor, masks: Tensor, alpha: float) -> Tensor:
+    """The allowed action with the highest mean return. features [B, H], masks [B, A] -> [B].
 
     With alpha below 1, only the taus below alpha are averaged, which gives the conditional value at risk (CVaR).
     """
-    scores = network.quantiles(obs, alpha * network.taus).mean(2)  # [B, A]
+    scores = network.quantiles(features, alpha * network.taus).mean(2)  # [B, A]
     return scores.where(masks, -math.inf).argmax(1)
 
 
 @torch.inference_mode()
 def greedy_action(q_network: QNetwork, obs: np.ndarray, args: Args, mask: np.ndarray | bool = True) -> int:
     state, allowed = torch.as_tensor(obs[None], device=args.device), torch.as_tensor(mask, device=args.device)
-    return int(best_action(q_network, state, allowed, args.cvar))
+    return int(best_action(q_network, q_network.features(state), allowed, args.cvar))
 
 
 def draw_taus(n: int, batch: Batch, args: Args) -> Tensor:
@@ -234,9 +238,10 @@ def tail_loss(tails: Tensor, outermost: Tensor, targets: Tensor, n_quantiles: in
 @torch.no_grad()
 def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
     """r + discount * Z_target(s', a'), where a' is the greedy next action."""
-    next_quantiles = target_network.quantiles(batch.next_obs, draw_taus(args.n_target_taus, batch, args))  # [B, A, M]
-    choosing_network = q_network if args.double_q else target_network
-    next_actions = best_action(choosing_network, batch.next_obs, batch.next_masks, args.cvar)  # [B]
+    next_features = target_network.features(batch.next_obs)  # [B, H]
+    next_quantiles = target_network.quantiles(next_features, draw_taus(args.n_target_taus, batch, args))  # [B, A, M]
+    chooser = (q_network, q_network.features(batch.next_obs)) if args.double_q else (target_network, next_features)
+    next_actions = best_action(*chooser, batch.next_masks, args.cvar)  # [B]
     return batch.rewards[:, None] + batch.discounts[:, None] * pick(next_quantiles, next_actions)  # [B, M]
 
 
@@ -245,7 +250,8 @@ def batch_loss(q_network: QNetwork, target_network: QNetwork, batch: Batch, args
     targets = bellman_target(q_network, target_network, batch, args)  # [B, M]
     taus = draw_taus(args.n_taus, batch, args).clamp(*q_network.tau_limits)  # [N] or [B, N]
     with_outermost = torch.cat([taus, q_network.taus[[0, -1]].expand(*taus.shape[:-1], 2)], -1)  # for `tail_loss`
-    quantiles, tails = (pick(output, batch.actions) for output in q_network(batch.obs, with_outermost))
+    outputs = q_network(q_network.features(batch.obs), with_outermost)
+    quantiles, tails = (pick(output, batch.actions) for output in outputs)
     quantiles, outermost = quantiles.split([args.n_taus, 2], dim=1)  # [B, N], [B, 2]
     loss = quantile_loss(quantiles, targets, taus.expand_as(quantiles), args.kappa)
     if args.learn_tails:
@@ -278,14 +284,14 @@ class ReplayBuffer:
             self.next_obs[row], self.next_masks[row] = next_obs, next_mask
         low, high = self.reward_range
         self.is_surprised = not 2 * low - high <= reward <= 2 * high - low  # by a reward far from all before it
-        self.reward_range = min(low, reward), max(high, reward)
+        self.reward_range = min(low, float(reward)), max(high, float(reward))
 
     def sample(self, batch_size: int, rng: np.random.Generator, with_extremes: bool = False) -> Batch:
         rows = rng.integers(size := min(self.added, self.capacity), size=batch_size)
         if with_extremes:
             rows[:2] = self.rewards[:size].argmin(), self.rewards[:size].argmax()
         columns = self.obs, self.actions, self.rewards, self.discounts, self.next_obs, self.next_masks
-        return Batch(*(torch.as_tensor(column[rows], device=self.args.device) for column in columns))
+        return Batch(*(torch.as_tensor(column.take(rows, 0), device=self.args.device) for column in columns))
 
 
 class InputScale(nn.Module):
@@ -297,7 +303,7 @@ class InputScale(nn.Module):
         self.limit = 10 if args.rescale_obs and args.rescale_fraction else math.inf  # for a value unlike any so far
 
     def forward(self, obs: Tensor) -> Tensor:
-        return ((obs - self.mean) / self.scale).clamp(-self.limit, self.limit)
+        return (obs - self.mean).div_(self.scale).clamp_(-self.limit, self.limit)
 
     def fit(self, obs: Tensor) -> None:
         (sd, mean), (low, high) = torch.std_mean(obs, 0, correction=0), obs.aminmax(dim=0)  # [D] each
@@ -354,11 +360,11 @@ def rescale(networks: list[QNetwork], replay: ReplayBuffer, step: int, rng: np.r
 def make_env(args: Args) -> gym.Env:
     """The environment, with flat float32 observations that are one-hot where they were discrete."""
     seed_global_generators(args.seed)  # a constructor may draw on them
-    env = gym.make(register(args.env_id), max_episode_steps=args.max_episode_steps, **json.loads(args.env_kwargs))
+    env: Any = gym.make(register(args.env_id), max_episode_steps=args.max_episode_steps, **json.loads(args.env_kwargs))
     env = gym.wrappers.TransformReward(env, lambda reward: require_finite(float(reward), "a reward"))
     space = usable_parts(env.observation_space)
     require(space is not None, f"no part of the observation can be flattened: {env.observation_space}")
-    env.observation_space = space
+    env.observation_space = env.own_space = space
     env = gym.wrappers.FlattenObservation(env)
     env = gym.wrappers.TransformObservation(env, lambda obs: require_finite(np.float32(obs), "an observation"), None)
     return gym.wrappers.RecordEpisodeStatistics(env, stats_key="totals")
@@ -420,7 +426,7 @@ def train(args: Args) -> None:
     optimizer = torch.optim.Adam(q_network.parameters(), args.learning_rate, eps=0.01 / args.batch_size, fused=True)
     replay = ReplayBuffer(obs_size, n_actions, args)
     # Run logs and saves. If the run folder holds a checkpoint, it loads that into these objects.
-    run = Run(args, rng, replay, q_network=q_network, target_network=target_network, optimizer=optimizer)
+    run = Run(args, env, rng, replay, q_network=q_network, target_network=target_network, optimizer=optimizer)
 
     (obs, mask), random_steps_left = start_episode(env, rng, args), 0
     for step in run.steps:  # 1 to total_timesteps, or from the checkpoint on
@@ -462,7 +468,7 @@ def train(args: Args) -> None:
 
         # Evaluate, log, and start the next episode
         if args.eval_frequency and step % args.eval_frequency == 0 and step < args.total_timesteps:
-            run.evaluate(step, math.ceil(args.eval_episodes / 10))
+            run.evaluate(step, math.ceil(args.eval_episodes / 20))
         if step % 1000 == 0 or step == args.total_timesteps:
             run.log(step, {"charts/epsilon": epsilon, "charts/SPS": step / run.seconds()})
         if terminated or truncated:
@@ -493,7 +499,7 @@ FLAG_RANGES = {  # each number's least and greatest value, by the pattern of its
 class Run:
     """The run folder, the progress bar and W&B."""
 
-    def __init__(self, args: Args, rng: np.random.Generator, replay: ReplayBuffer, **parts: Any) -> None:
+    def __init__(self, args: Args, env: Any, rng: np.random.Generator, replay: ReplayBuffer, **parts: Any) -> None:
         self.args, self.rng, self.replay, self.parts, self.folder = args, rng, replay, parts, Path(args.run_dir)
         saved: dict[str, Any] = {"step": 0, "seconds": 0.0, "metrics_size": 0}
         if (self.folder / "checkpoint.pt").exists():
@@ -503,12 +509,17 @@ class Run:
                 part.load_state_dict(saved[name])
             vars(replay).update(saved["replay"], **{name: saved["replay"][name].numpy() for name in saved["arrays"]})
             rng.bit_generator.state = saved["rng"]
-        config = make_config(args)
+        config = make_config(args) | describe_env(env, args)
         self.wandb = start_wandb(args, config) if args.track else None
         self.folder.mkdir(parents=True, exist_ok=True)
         self.write("config.json", config)
         self.metrics = (self.folder / "metrics.jsonl").open("a")
         self.metrics.truncate(saved["metrics_size"])  # later rows are about to be made again
+        if self.wandb:  # a kill loses the rows that W&B had not yet sent
+            last_sent = self.wandb.summary.get("global_step", 0)
+            for row in map(json.loads, Path(self.metrics.name).read_text().splitlines()):
+                if row["global_step"] >= last_sent:
+                    self.wandb.log(row)
         self.saved_step, self.start_time = saved["step"], time.perf_counter() - saved["seconds"]
         print(f"Training from step {self.saved_step} on {args.device}. Resume with: {resume_command(args)}", flush=True)
         steps = range(self.saved_step + 1, args.total_timesteps + 1)
@@ -598,6 +609,9 @@ def start_wandb(args: Args, config: dict[str, Any]) -> Any:
         require(is_ready, "--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline")
         run = wandb.init(**place, name=name, id=config["run_id"], config=config, resume="allow")
     except wandb.Error as error:
+        if "created and deleted" in str(error):  # W&B never takes a deleted run's id again
+            config["run_id"] = os.urandom(16).hex()
+            return start_wandb(args, config)
         sys.exit(f"Error: W&B could not start: {error}")
     run.define_metric("*", step_metric="global_step")
     return run
@@ -632,6 +646,23 @@ def make_config(args: Args) -> dict[str, Any]:
     hashes = sorted({*old.get("source_hashes", []), hashlib.sha256(script.read_bytes()).hexdigest()})
     versions = {module.__name__: module.__version__ for module in (torch, gym, np)} | {"python": sys.version.split()[0]}
     return config | {"run_id": old.get("run_id", os.urandom(16).hex()), "source_hashes": hashes, "versions": versions}
+
+
+def describe_env(env: Any, args: Args) -> dict[str, Any]:
+    """So that a saved agent needs no environment, and a report can tell two versions of a user's own apart."""
+    modules = [args.env_id.split(":")[0], type(env.unwrapped).__module__] if ":" in args.env_id else []
+    files = [Path(file).read_bytes() for name in modules if (file := getattr(sys.modules[name], "__file__", None))]
+    hashes = {*saved_config(Path(args.run_dir)).get("env_hashes", []), hashlib.sha256(b"".join(files)).hexdigest()}
+    spaces = env.get_wrapper_attr("own_space"), env.observation_space, env.action_space
+    return {"env_hashes": sorted(hashes) if files else [], "spaces": [outline(space) for space in spaces]}
+
+
+def outline(space: Any) -> list:
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        parts = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space)
+        return [type(space).__name__, {repr(key): outline(part) for key, part in parts}]
+    sizes = {name: np.array(getattr(space, name, None)).tolist() for name in ("shape", "n", "nvec", "start")}
+    return [type(space).__name__, sizes]
 
 
 def flag(name: str) -> str:
@@ -757,6 +788,7 @@ def main(argv: list[str] | None = None) -> None:
     args = parse_args(argv)
     torch.set_num_threads(args.num_threads)
     torch.set_flush_denormal(True)  # Adam's averages decay into tiny numbers, on which CPUs are slow
+    np.empty(33_000_000, np.uint8)  # having freed this, glibc reuses large blocks, and asks the kernel for fewer
     folder, versions = Path(args.run_dir), make_config(args)["source_hashes"]
     try:
         if (folder / "result.json").exists():
@@ -767,6 +799,10 @@ def main(argv: list[str] | None = None) -> None:
             train(args)
         print_summary(folder)
     except KeyboardInterrupt:
+        if args.track:
+            import wandb
+
+            wandb.finish(exit_code=255)  # shown as killed, not as failed
         sys.exit(f"\nStopped. Resume with: {resume_command(args)}")
     except OSError as error:
         sys.exit(f"Error: {error}, so the run has stopped; any checkpoint in {folder} is kept.")
@@ -774,4 +810,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # spares the garbage collector every object that the imports made
     main()

@@ -55,11 +55,25 @@ def upgrade_weights(script: Any, args: Any, weights: dict[str, Any]) -> dict[str
     return dict(network.state_dict())
 
 
+def compress_frames(packer: Any, replay: dict[str, Any]) -> None:
+    """Oldest first, as training would have packed them, so that pages fall out of use in order."""
+    import torch
+
+    frames, added = replay.pop("frames").numpy(), replay["added"].tolist()
+    for age in range(packer.length, 0, -1):
+        for env in np.flatnonzero(np.array(added) >= age):
+            row = env, (added[env] - age) % packer.length
+            packer.places[row] = packer.pack(frames[row])
+    replay |= {"pages": packer.pages, "page_used": packer.page_used, "places": torch.from_numpy(packer.places)}
+
+
 def upgrade_checkpoint(script: Any, args: Any, saved: dict[str, Any]) -> dict[str, Any]:
     if "arrays" in saved:
         return saved
     replay = saved["replay"]
-    if not hasattr(script, "make_envs"):
+    if hasattr(script, "make_envs"):
+        compress_frames(script.ReplayBuffer(args), replay)
+    else:
         for name in "q_network", "target_network":
             saved[name] = upgrade_weights(script, args, saved[name])
         weights = saved["q_network"]

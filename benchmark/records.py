@@ -39,7 +39,7 @@ class Record:
 
     @property
     def settings(self) -> dict[str, Any]:
-        ignored = ("seed", "run_id", "versions", "source_hashes", "format_version")
+        ignored = ("seed", "run_id", "versions", "source_hashes", "format_version", "env_hashes", "spaces")
         return {name: value for name, value in essential(self.config).items() if name not in ignored}
 
     @property

@@ -98,6 +98,17 @@ def saved_step(folder):
     return torch.load(path, weights_only=True)["step"] if path.exists() else 0
 
 
+def saved_replay(script, folder):
+    """An Atari script's replay, from its checkpoint."""
+    replay, saved = script.ReplayBuffer(script.parse_args(["--run-dir", folder])), torch.load(f"{folder}/checkpoint.pt")
+    vars(replay).update(saved["replay"], **{name: saved["replay"][name].numpy() for name in saved["arrays"]})
+    return replay
+
+
+def stored_frames(replay, rows=slice(None)):
+    return b"".join(replay.unpack(*place) for place in replay.places[:, rows].reshape(-1, 3))
+
+
 def make_network(script, args, obs_size=4, n_actions=2):
     sizes = (n_actions,) if script.__name__ in ATARI else (obs_size, n_actions)
     return script.QNetwork(*sizes, args)

@@ -1,11 +1,24 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import ATARI, background, make_network, read, rows, saved_step, scripts, train, wait_until
+from helpers import (
+    ATARI,
+    background,
+    make_network,
+    read,
+    rows,
+    saved_replay,
+    saved_step,
+    scripts,
+    stored_frames,
+    train,
+    wait_until,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -76,10 +89,27 @@ def test_replay_equals_a_naive_buffer_of_whole_stacks(histories, rows_per_env, n
     assert stored(replay) == expected
 
 
-def test_a_million_transitions_take_about_seven_gigabytes():
-    replay = atari.ReplayBuffer(atari.Args(buffer_size=10_000))
-    size = sum(value.nbytes for value in vars(replay).values() if isinstance(value, np.ndarray))
-    assert 100 * size == pytest.approx(7.1e9, rel=0.01)
+def test_frames_that_do_not_compress_come_back_whole_and_old_pages_are_dropped():
+    replay, rng = atari.ReplayBuffer(atari.Args(num_envs=2, buffer_size=400)), np.random.default_rng(0)
+    frames = rng.integers(256, size=(1000, 2, 84, 84), dtype=np.uint8)
+    for age, env in np.ndindex(1000, 2):
+        replay.add_frame(env, frames[age, env], age)
+    for age in 1000 - replay.length + 3, 999:
+        stacks = replay.stack(np.arange(2), np.full(2, age % replay.length))
+        assert np.array_equal(stacks, frames[age - 3 : age + 1].swapaxes(0, 1))
+    assert len(replay.pages) <= 5  # of the 14 that were written
+
+
+def test_a_checkpoint_holds_only_the_frames_so_far_and_compressed(monkeypatch):
+    replay, _ = play_randomly(monkeypatch, 1000, "--buffer-size 100_000")
+    assert replay.page_used < 400 * 1000 and Path("run/checkpoint.pt").stat().st_size < 20e6  # the networks take 15 MB
+
+
+@pytest.mark.parametrize(("game", "is_refused"), [("Pong", False), ("MsPacman", True)])
+def test_the_memory_check_allows_for_how_well_the_game_compresses(game, is_refused, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "3000")
+    with pytest.raises(SystemExit, match="--buffer-size") if is_refused else nullcontext():
+        atari.check_room(atari.Args(env_id=f"ALE/{game}-v5", checkpoint_frequency=0))
 
 
 @pytest.mark.parametrize(("env_id", "sticky"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0)])
@@ -89,7 +119,7 @@ def test_a_step_is_four_frames_and_each_id_keeps_its_sticky_actions(env_id, stic
     before = envs.reset(seed=0)[1]["episode_frame_number"][0]
     assert envs.step(np.zeros(1, int))[4]["episode_frame_number"][0] == before + 4
     monkeypatch.setattr(atari, "AtariVectorEnv", lambda *_, **settings: settings["repeat_action_probability"])
-    assert atari.make_envs(args, 1) == atari.make_config(args)["sticky_actions"] == sticky
+    assert atari.make_envs(args, 1) == atari.describe_env(envs, args)["sticky_actions"] == sticky
 
 
 def play_randomly(monkeypatch, steps, flags=""):
@@ -104,12 +134,11 @@ def play_randomly(monkeypatch, steps, flags=""):
             seen.append(dict(obs=obs[0].copy(), reward=rewards[0], lives=info["lives"][0], over=terminated[0]))
             return outcome
 
+    monkeypatch.setattr(atari, "check_room", lambda args: None)  # which plays too
     monkeypatch.setattr(atari, "make_envs", lambda *given: Spy(make_envs(*given)))
     with pytest.raises(SystemExit, match="Resume with"):
         train(atari, "run", f"--num-envs 1 --end-e 1 --buffer-size 1500 --checkpoint-frequency {steps} {flags}")
-    replay, saved = atari.ReplayBuffer(atari.parse_args(["--run-dir", "run"])), torch.load("run/checkpoint.pt")
-    vars(replay).update({name: saved["replay"][name].numpy() for name in saved["arrays"]})
-    return replay, seen
+    return saved_replay(atari, "run"), seen
 
 
 def test_a_lost_life_ends_the_return_but_not_the_game(monkeypatch):
@@ -134,7 +163,7 @@ def test_a_time_limit_keeps_the_discount_and_the_last_frame(monkeypatch):
     replay, seen = play_randomly(monkeypatch, 100, "--max-episode-steps 60")
     (last,) = np.flatnonzero(~replay.has_step[0, :100])
     assert not replay.ends_return.any() and replay.ages[0, last + 1] == 0
-    assert not np.array_equal(replay.frames[0, last], replay.frames[0, last + 1])
+    assert stored_frames(replay, last) != stored_frames(replay, last + 1)
 
 
 def test_evaluation_of_an_agent_that_never_fires_ends_at_the_cap(monkeypatch):
@@ -207,13 +236,14 @@ def test_trains_alone_on_a_real_game_and_resumes_after_a_kill(script, monkeypatc
     with background(copy, *flags.split(), "--run-dir", "run"):
         wait_until(lambda: saved_step("run"))
     saved = torch.load("run/checkpoint.pt", weights_only=True)
+    early_frames = stored_frames(saved_replay(script, "run"), slice(30))
 
     replays, store_step = [], script.store_step
     monkeypatch.setattr(script, "store_step", lambda replay, *rest: replays.append(replay) or store_step(replay, *rest))
     result, replay = train(script, "run", ""), replays[0]
     assert capsys.readouterr().out.startswith(f"Training from step {saved['step']} on cpu")
     assert len(replays) == 480 - saved["step"] and replay.has_step.sum() > 450
-    assert np.array_equal(replay.frames[:, :30], saved["replay"]["frames"][:, :30]) and replay.frames.any()
+    assert stored_frames(replay, slice(30)) == early_frames and any(early_frames)
     assert result["steps"] == 480 and np.shape(result["start_probs"])[0] == 6
     assert not torch.equal(torch.load("run/model.pt", weights_only=True)["head.bias"], saved["q_network"]["head.bias"])
     assert read("run", "config.json")["script"] == script.__name__

@@ -195,13 +195,13 @@ def test_the_tails_move_only_the_outermost_values_and_so_the_mean(script):
 @pytest.mark.parametrize("silu", [True, False])
 def test_iqn_is_equation_4_and_silu_keeps_a_gradient_where_relu_is_dead(silu):
     network = make_network(iqn, iqn.Args(silu=silu))
-    obs, taus = torch.randn(3, 4), torch.rand(3, 5)
+    features, taus = torch.randn(3, 128), torch.rand(3, 5)
     phi = network.embed_tau(torch.cos(torch.pi * torch.arange(64) * taus[..., None]))
-    torch.testing.assert_close(network(obs, taus)[0], network.head(network.trunk(obs)[:, None] * phi).mT)
+    torch.testing.assert_close(network(features, taus)[0], network.head(features[:, None] * phi).mT)
     embedding = network.embed_tau[0]
     embedding.weight.data.zero_()
     embedding.bias.data.fill_(-2)
-    network(obs, taus)[0].sum().backward()
+    network(features, taus)[0].sum().backward()
     assert embedding.bias.grad.any() == silu
 
 

@@ -6,10 +6,23 @@ import subprocess
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 import pytest
 import torch
-from helpers import ROOT, VECTOR, background, contents, python, read, refusal, saved_step, scripts, train, wait_until
+from helpers import (
+    ROOT,
+    VECTOR,
+    background,
+    contents,
+    python,
+    read,
+    refusal,
+    saved_replay,
+    saved_step,
+    scripts,
+    stored_frames,
+    train,
+    wait_until,
+)
 
 import c51_atari
 from benchmark.__main__ import main
@@ -108,5 +121,6 @@ def test_a_half_done_atari_run_keeps_its_replay():
         wait_until(lambda: saved_step("run"))
     frames = torch.load("run/checkpoint.pt")["replay"]["frames"]
     assert main(["migrate", "run"]) == 0
-    assert np.array_equal(torch.load("run/checkpoint.pt")["replay"]["frames"], frames)
+    replay = saved_replay(c51_atari, "run")
+    assert frames.any() and stored_frames(replay) == frames.numpy().tobytes()
     assert train(c51_atari, "run", "")["steps"] == 400

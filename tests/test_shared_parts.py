@@ -27,7 +27,7 @@ GROUPS = {
     "task_defaults": [PLAIN, ["c51", *QUANTILE]],
     "batch_metrics": [[*PLAIN, *QUANTILE, "qrdqn_atari", "iqn_atari"]],
     **dict.fromkeys(["Batch", "ReplayBuffer", "evaluate", "Run.evaluate", "Run.finish", "make_config"], BY_INPUT),
-    **dict.fromkeys(["check_flags", "check_env", "parse_args", "main"], BY_INPUT),
+    **dict.fromkeys(["check_flags", "check_env", "describe_env", "parse_args", "main"], BY_INPUT),
 }
 # These have lines for a script's own flags and its loss's units. The other lines are the same for one kind of input.
 EXTENDED = ["Args", "train"]

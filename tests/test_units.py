@@ -29,7 +29,9 @@ def test_coin_is_solved_and_valued_in_its_own_units(script, units):
 @scripts("dqn", "c51", "qrdqn")
 @pytest.mark.parametrize("pay", [1e-4, 1e4])
 def test_the_first_reward_may_come_long_after_learning_starts(script, pay):
-    result = train(script, "run", f"{coin(pay=pay, unpaid=750)} --total-timesteps 2500 --gamma 0")
+    result = train(
+        script, "run", f"{coin(pay=pay, unpaid=750)} --total-timesteps 2500 --gamma 0 --hidden-sizes 128 128"
+    )
     assert result["eval_returns"] == pytest.approx([5 * pay] * 10)
 
 
