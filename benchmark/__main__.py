@@ -7,14 +7,14 @@ from typing import Any
 import tyro
 
 from benchmark import UserError
-from benchmark.dashboard import Dashboard
-from benchmark.fidelity import Fidelity
-from benchmark.migrate import Migrate
-from benchmark.report import Export, Report
-from benchmark.run import Run
-from benchmark.speed import Speed
-from benchmark.theory import Theory
-from benchmark.watch import Watch
+from benchmark.distributions.fidelity import Fidelity
+from benchmark.distributions.theory import Theory
+from benchmark.distributions.watch import Watch
+from benchmark.report.dashboard import Dashboard
+from benchmark.report.page import Export, Report
+from benchmark.saved.migrate import Migrate
+from benchmark.speed.timing import Speed
+from benchmark.sweep.run import Run
 
 COMMANDS: dict[str, Any] = {
     "run": Run,

@@ -10,11 +10,11 @@ import gymnasium as gym
 import numpy as np
 
 from benchmark import UserError
-from benchmark.formats import load_tensors, upgrade_config, upgrade_weights
-from benchmark.observations import Flattener
+from benchmark.distributions.distribution import Distribution
+from benchmark.saved.formats import load_tensors, upgrade_config, upgrade_weights
+from benchmark.saved.observations import Flattener
 from benchmark.scripts import import_script, script_path, source_hash
-from benchmark.sweep import read_json, script_of
-from benchmark.tabular import Distribution
+from benchmark.sweep.folder import read_json, script_of
 
 
 class Agent:

@@ -1,35 +1,14 @@
 """Distributional dynamic programming: a policy's return distribution, from a table of transitions."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import wasserstein_distance
 
+from benchmark.distributions.distribution import Distribution
+
 Outcome = tuple[float, int, float, bool]  # probability, next state, reward, terminated
 Table = Mapping[int, Mapping[int, Sequence[Outcome]]]  # table[state][action], as in Gymnasium's env.unwrapped.P
-
-
-class Distribution(NamedTuple):
-    values: np.ndarray
-    probs: np.ndarray
-
-    @classmethod
-    def of(cls, *values: float) -> "Distribution":
-        """Equally likely values."""
-        return cls(np.array(values, float), np.full(len(values), 1 / len(values)))
-
-    def mean(self) -> float:
-        return float(np.average(self.values, weights=self.probs))
-
-    def sd(self) -> float:
-        return float(np.average((self.values - self.mean()) ** 2, weights=self.probs) ** 0.5)
-
-    def cvar(self, alpha: float) -> float:
-        """The mean of the worst alpha share."""
-        order = self.values.argsort()
-        mass_in_tail = np.diff(np.minimum(self.probs[order].cumsum(), alpha), prepend=0)
-        return float(self.values[order] @ mass_in_tail / alpha)
 
 
 def wasserstein(first: Distribution, second: Distribution) -> float:

@@ -16,8 +16,8 @@ import dqn
 import qrdqn
 from benchmark.__main__ import main
 from benchmark.agent import Agent
-from benchmark.playback import make_colour_twin, play
-from benchmark.truth import compare_with_truth
+from benchmark.distributions.playback import make_colour_twin, play
+from benchmark.distributions.truth import compare_with_truth
 
 UNTRAINED_ATARI = "--env-id ALE/Freeway-v5 --total-timesteps 8 --learning-starts 7 --batch-size 1"
 UNTRAINED_ATARI += " --max-episode-steps 40 --eval-episodes 1"

@@ -27,7 +27,7 @@ from helpers import (
 import c51_atari
 from benchmark.__main__ import main
 from benchmark.agent import Agent
-from benchmark.sweep import Job, editing
+from benchmark.sweep.folder import Job, editing
 
 STORED = ROOT / "tests" / "format1"
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from helpers import ROOT
 
-from benchmark import stats
 from benchmark.__main__ import main
-from benchmark.records import read_sweep
+from benchmark.report import stats
+from benchmark.report.records import read_sweep
 from benchmark.scripts import source_hash
-from benchmark.sweep import Job, editing
+from benchmark.sweep.folder import Job, editing
 
 
 def add_run(variant, env_id, seed, score, marks=None, **settings):

@@ -2,8 +2,8 @@ import importlib
 
 import pytest
 
-from benchmark import speed
-from benchmark.matches import MATCHES
+from benchmark.speed import timing as speed
+from benchmark.speed.matches import MATCHES
 
 
 @pytest.mark.parametrize("match", [match for match in MATCHES if match.part != "solve"], ids=lambda m: m.ours[0].name)

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from benchmark import theory
+from benchmark.distributions import theory
+from benchmark.distributions.distribution import Distribution
 from benchmark.envs import MONOPOLY, SHORTCUTS
-from benchmark.tabular import Distribution, evaluate_policy, wasserstein
+from benchmark.tabular import evaluate_policy, wasserstein
 
 
 def test_the_monopoly_roll():

@@ -8,7 +8,7 @@ import pytest
 from helpers import ENV, QUICK, ROOT, python, read, rows
 from wandb.proto.wandb_internal_pb2 import Record
 
-from benchmark.dashboard import Dashboard
+from benchmark.report.dashboard import Dashboard
 
 BLOCK, HEADER = 32_768, 7
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from benchmark import UserError
-from benchmark.local import ONE_THREAD
-from benchmark.matches import MATCHES, Match, Script
 from benchmark.scripts import parse_flags, script_path
+from benchmark.speed.matches import MATCHES, Match, Script
+from benchmark.sweep.local import ONE_THREAD
 from benchmark.text import table
 
 

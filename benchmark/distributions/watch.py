@@ -17,9 +17,9 @@ from matplotlib.image import imsave
 
 from benchmark import UserError
 from benchmark.agent import Agent
-from benchmark.playback import Moment, action_names, play
-from benchmark.plots import draw_cdf, visible
-from benchmark.tabular import Distribution
+from benchmark.distributions.distribution import Distribution
+from benchmark.distributions.playback import Moment, action_names, play
+from benchmark.pictures import draw_cdf, visible
 
 WIDTH, HEIGHT = 800, 320
 # A palette for each frame, since one for the whole GIF would hold every frame in memory.

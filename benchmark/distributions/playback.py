@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from benchmark.agent import Agent
-from benchmark.tabular import Distribution
+from benchmark.distributions.distribution import Distribution
 
 ACTION_NAMES = {
     "Acrobot": "negative,none,positive",

@@ -13,8 +13,9 @@ import gymnasium as gym
 import numpy as np
 
 from benchmark.agent import Agent
+from benchmark.distributions.distribution import Distribution
 from benchmark.envs import TableEnv
-from benchmark.tabular import Distribution, evaluate_policy
+from benchmark.tabular import evaluate_policy
 
 
 class Comparison(NamedTuple):

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from benchmark import stats
-from benchmark.groups import Group, make_groups
-from benchmark.plots import plot_aggregate, plot_curves
-from benchmark.records import Record, export_sweep, read_sweep
-from benchmark.sweep import safe_name
+from benchmark.report import stats
+from benchmark.report.curves import plot_aggregate, plot_curves
+from benchmark.report.groups import Group, make_groups
+from benchmark.report.records import Record, export_sweep, read_sweep
+from benchmark.sweep.folder import safe_name
 from benchmark.text import escape, table, write_csv, write_page
 
 Marks = dict[str, tuple[float, float]]

@@ -9,8 +9,8 @@ from typing import Any
 from tqdm import tqdm
 
 from benchmark import UserError
-from benchmark.local import run_locally
-from benchmark.sweep import Job, Sweep
+from benchmark.sweep.folder import Job, Sweep
+from benchmark.sweep.local import run_locally
 
 
 @dataclass

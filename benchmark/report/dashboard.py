@@ -7,7 +7,7 @@ from typing import Any
 import tyro
 
 from benchmark import UserError
-from benchmark.records import read_sweep
+from benchmark.report.records import read_sweep
 
 SECTIONS = {
     "Returns": ["eval/episodic_return", "charts/episodic_return", "charts/episodic_length"],

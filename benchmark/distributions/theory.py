@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmark.plots import draw_cdf
-from benchmark.tabular import Distribution, Table, backup, wasserstein
+from benchmark.distributions.distribution import Distribution
+from benchmark.pictures import draw_cdf
+from benchmark.tabular import Table, backup, wasserstein
 
 Returns = dict[tuple[int, int], Distribution]  # Z(s, a)
 GAMMA = 0.8

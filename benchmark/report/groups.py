@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmark.records import Record
+from benchmark.report.records import Record
 
 
 @dataclass

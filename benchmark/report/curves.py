@@ -1,34 +1,15 @@
-"""The style of every picture, and the curves that several share."""
+"""A report's pictures."""
 
 from pathlib import Path
-from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmark.groups import Group
-from benchmark.stats import Estimate
-from benchmark.tabular import Distribution
-
-matplotlib.rcParams.update(
-    {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "savefig.dpi": 90}
-)  # without parse_math, a name with $ in it stays text
-
-
-def visible(distribution: Distribution, tail: float) -> Distribution:
-    """In rising order, without the far tails that would stretch an axis."""
-    order = distribution.values.argsort()
-    values, probs = distribution.values[order], distribution.probs[order]
-    keep = (probs.cumsum() > tail) & (probs[::-1].cumsum()[::-1] > tail)
-    return Distribution(values[keep], probs[keep])
-
-
-def draw_cdf(axes: Axes, distribution: Distribution, base: float = 0, height: float = 1, **style: Any) -> None:
-    values, probs = visible(distribution, 1e-3)
-    axes.step([values[0], *values], base + height * np.append(0, probs.cumsum()), where="post", **style)
+import benchmark.pictures  # noqa: F401 (sets the style)
+from benchmark.report.groups import Group
+from benchmark.report.stats import Estimate
 
 
 def draw_band(axes: Axes, curves: list[np.ndarray], color: str) -> None:

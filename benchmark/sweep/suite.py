@@ -12,7 +12,7 @@ from typing import Any
 from benchmark import UserError
 from benchmark.scripts import Flags, accepted_flags, find_script, parse_flags
 
-SUITES = Path(__file__).parent / "suites"
+SUITES = Path(__file__).parent.parent / "suites"
 SET_BY_THE_RUNNER = ("env_id", "seed", "exp_name", "run_dir")
 KINDS: dict[object, str] = {list: "a list", str: "a string", dict: "a table"}
 

@@ -12,9 +12,9 @@ from typing import IO, Any
 import tyro
 
 from benchmark import UserError
-from benchmark.formats import RUN_FORMAT, load_tensors, upgrade_checkpoint, upgrade_config, upgrade_weights
+from benchmark.saved.formats import RUN_FORMAT, load_tensors, upgrade_checkpoint, upgrade_config, upgrade_weights
 from benchmark.scripts import import_script
-from benchmark.sweep import job_of, read_json, script_of
+from benchmark.sweep.folder import job_of, read_json, script_of
 
 
 @dataclass

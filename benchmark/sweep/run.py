@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 import tyro
 
 from benchmark import UserError
-from benchmark.local import run_locally
-from benchmark.report import Report
+from benchmark.report.page import Report
 from benchmark.scripts import commit_of, parse_flags
-from benchmark.slurm import SlurmOptions, require_slurm, run_on_slurm
-from benchmark.suite import Suite, load_suite, suggestion, suite_of_scripts
-from benchmark.sweep import Job, Sweep, editing
+from benchmark.sweep.folder import Job, Sweep, editing
+from benchmark.sweep.local import run_locally
+from benchmark.sweep.slurm import SlurmOptions, require_slurm, run_on_slurm
+from benchmark.sweep.suite import Suite, load_suite, suggestion, suite_of_scripts
 
 
 @dataclass

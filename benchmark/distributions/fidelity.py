@@ -11,13 +11,13 @@ from tqdm import tqdm
 
 from benchmark import UserError
 from benchmark.agent import Agent
-from benchmark.groups import Group, make_groups
-from benchmark.plots import draw_cdf
-from benchmark.records import read_sweep
-from benchmark.sweep import safe_name
+from benchmark.distributions.truth import Comparison, compare_with_truth
+from benchmark.pictures import draw_cdf
+from benchmark.report.groups import Group, make_groups
+from benchmark.report.records import read_sweep
+from benchmark.sweep.folder import safe_name
 from benchmark.tabular import wasserstein
 from benchmark.text import escape, table, write_csv, write_page
-from benchmark.truth import Comparison, compare_with_truth
 
 METHOD = (
     "The return that each network predicts for its own action in the first state of its final evaluation, beside the "

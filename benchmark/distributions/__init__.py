@@ -1,0 +1,1 @@
+"""Return distributions: set beside the truth, watched, and explained."""

@@ -1,0 +1,1 @@
+"""Compare finished runs: statistics, pages, curves and dashboards."""

@@ -1,0 +1,1 @@
+"""Time the scripts beside their peers."""

@@ -1,0 +1,1 @@
+"""Plan a sweep, keep its folder, and run its jobs here or on Slurm."""
