@@ -112,7 +112,7 @@ class QNetwork(nn.Module):
     def logits(self, obs: Tensor) -> Tensor:
         with torch.autocast(obs.device.type, torch.bfloat16) if self.bf16 else nullcontext():
             hidden = self.hidden(self.trunk(self.scale_pixels(obs)))  # [B, 512]
-        return self.head(hidden.float()).view(len(obs), -1, len(self.atoms))  # [B, A, N]
+        return self.head(hidden.float()).view(obs.shape[0], -1, len(self.atoms))  # [B, A, N]
 
     def distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """Z(s, .) for reports, not for training: each action's returns, in rising order, and their probabilities."""
@@ -470,7 +470,7 @@ def train(args: Args) -> None:
 FORMAT_VERSION = 2
 MAY_CHANGE_ON_RESUME = "run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*"
 FLAG_RANGES = {  # each number's least and greatest value, by the pattern of its name; the rest are counts from 1
-    "gamma|.*_e|.*_fraction": (0, 1),
+    "gamma|.*_e|.*_fraction|.*_weight": (0, 1),
     "target_tau|cvar|learning_rate": (1e-12, 1),
     "seed|learning_starts|eval_frequency|checkpoint_frequency|kappa": (0, 2**32 - 1),
     "v_min|v_max": (-1e30, 1e30),

@@ -10,7 +10,7 @@ greedily afterwards. It is fitted to r + gamma max_a' Q(s', a'), a target that b
 Two things keep that stable. Batches are drawn at random from a replay of past steps, and the target comes from a
 lagging copy (target_network) of the online network (q_network).
 
-By default r sums up to 5 rewards, a random action may be repeated for several steps, the learning rate falls, and the
+By default r sums up to 4 rewards, a random action may be repeated for several steps, the learning rate falls, and the
 network rescales its inputs and outputs. For the textbook rule (the paper's Algorithm 1), add
 --n-step 1 --no-hold-random-actions --no-anneal-lr --no-rescale-obs --no-rescale-returns --no-layer-norm.
 
@@ -66,18 +66,18 @@ class Args:
     device: str = "cpu"  # networks this small are quickest on a CPU
     num_threads: int = 1  # CPU threads for torch
 
-    learning_rate: float = 4e-3  # Adam's step size
+    learning_rate: float = 3e-3  # Adam's step size
     anneal_lr: bool = True  # lower the learning rate linearly to 0
     gamma: float = 0.99  # discount per step
     batch_size: int = 128  # transitions per update
-    buffer_size: int = 50_000  # transitions kept for replay
+    buffer_size: int = 100_000  # transitions kept for replay
     learning_starts: int = 1_000  # steps before the first update
     train_frequency: int = 8  # steps between updates
-    n_step: int = 5  # rewards summed before bootstrapping
+    n_step: int = 4  # rewards summed before bootstrapping
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers
     layer_norm: bool = True  # normalise each hidden layer, which steadies learning
-    target_network_frequency: int = 100  # steps between target network updates
+    target_network_frequency: int = 64  # steps between target network updates
     target_tau: float = 1.0  # how far the target network moves each time: 1 is a hard copy, 1e-3 a soft update
     rescale_obs: bool = True  # fit the network's inputs to the observations seen
     rescale_returns: bool = True  # fit its outputs to the returns seen
@@ -102,9 +102,9 @@ class Args:
 def task_defaults(args: Args) -> dict[str, Any]:
     """These beat the defaults above, and a flag beats these."""
     name = args.env_id.split("-v")[0]
-    steps = {"Acrobot": 60_000, "CartPole": 40_000, "CliffWalking": 50_000}.get(name, Args.total_timesteps)
-    time_limit = {"CliffWalking": 200, "CliffWalkingSlippery": 200}.get(name)
-    defaults: dict[str, Any] = dict(total_timesteps=steps, max_episode_steps=time_limit)
+    lengths = {"Acrobot": 60_000, "CartPole": 30_000, "CliffWalking": 25_000, "MountainCar": 80_000}
+    defaults: dict[str, Any] = dict(total_timesteps=lengths.get(name, Args.total_timesteps))
+    defaults["max_episode_steps"] = 200 if name.startswith("CliffWalking") else None  # it has no limit of its own
     return defaults
 
 
@@ -395,7 +395,7 @@ def train(args: Args) -> None:
 FORMAT_VERSION = 2
 MAY_CHANGE_ON_RESUME = "run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*"
 FLAG_RANGES = {  # each number's least and greatest value, by the pattern of its name; the rest are counts from 1
-    "gamma|.*_e|.*_fraction": (0, 1),
+    "gamma|.*_e|.*_fraction|.*_weight": (0, 1),
     "target_tau|cvar|learning_rate": (1e-12, 1),
     "seed|learning_starts|eval_frequency|checkpoint_frequency|kappa": (0, 2**32 - 1),
     "v_min|v_max": (-1e30, 1e30),

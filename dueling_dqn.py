@@ -60,18 +60,18 @@ class Args:
     device: str = "cpu"  # networks this small are quickest on a CPU
     num_threads: int = 1  # CPU threads for torch
 
-    learning_rate: float = 4e-3  # Adam's step size
+    learning_rate: float = 3e-3  # Adam's step size
     anneal_lr: bool = True  # lower the learning rate linearly to 0
     gamma: float = 0.99  # discount per step
     batch_size: int = 128  # transitions per update
-    buffer_size: int = 50_000  # transitions kept for replay
+    buffer_size: int = 100_000  # transitions kept for replay
     learning_starts: int = 1_000  # steps before the first update
     train_frequency: int = 8  # steps between updates
-    n_step: int = 5  # rewards summed before bootstrapping
+    n_step: int = 4  # rewards summed before bootstrapping
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers
     layer_norm: bool = True  # normalise each hidden layer, which steadies learning
-    target_network_frequency: int = 100  # steps between target network updates
+    target_network_frequency: int = 64  # steps between target network updates
     target_tau: float = 1.0  # how far the target network moves each time: 1 is a hard copy, 1e-3 a soft update
     rescale_obs: bool = True  # fit the network's inputs to the observations seen
     rescale_returns: bool = True  # fit its outputs to the returns seen
@@ -96,9 +96,9 @@ class Args:
 def task_defaults(args: Args) -> dict[str, Any]:
     """These beat the defaults above, and a flag beats these."""
     name = args.env_id.split("-v")[0]
-    steps = {"Acrobot": 60_000, "CartPole": 40_000, "CliffWalking": 50_000}.get(name, Args.total_timesteps)
-    time_limit = {"CliffWalking": 200, "CliffWalkingSlippery": 200}.get(name)
-    defaults: dict[str, Any] = dict(total_timesteps=steps, max_episode_steps=time_limit)
+    lengths = {"Acrobot": 60_000, "CartPole": 30_000, "CliffWalking": 25_000, "MountainCar": 80_000}
+    defaults: dict[str, Any] = dict(total_timesteps=lengths.get(name, Args.total_timesteps))
+    defaults["max_episode_steps"] = 200 if name.startswith("CliffWalking") else None  # it has no limit of its own
     return defaults
 
 
@@ -397,7 +397,7 @@ def train(args: Args) -> None:
 FORMAT_VERSION = 2
 MAY_CHANGE_ON_RESUME = "run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*"
 FLAG_RANGES = {  # each number's least and greatest value, by the pattern of its name; the rest are counts from 1
-    "gamma|.*_e|.*_fraction": (0, 1),
+    "gamma|.*_e|.*_fraction|.*_weight": (0, 1),
     "target_tau|cvar|learning_rate": (1e-12, 1),
     "seed|learning_starts|eval_frequency|checkpoint_frequency|kappa": (0, 2**32 - 1),
     "v_min|v_max": (-1e30, 1e30),

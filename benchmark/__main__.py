@@ -7,12 +7,15 @@ from typing import Any
 import tyro
 
 from benchmark import UserError
+from benchmark.distributions.evaluate import Evaluate
 from benchmark.distributions.fidelity import Fidelity
 from benchmark.distributions.theory import Theory
 from benchmark.distributions.watch import Watch
 from benchmark.report.dashboard import Dashboard
 from benchmark.report.page import Export, Report
+from benchmark.report.tensorboard import TensorBoard
 from benchmark.saved.migrate import Migrate
+from benchmark.speed.memory import Memory
 from benchmark.speed.timing import Speed
 from benchmark.sweep.run import Run
 
@@ -21,7 +24,10 @@ COMMANDS: dict[str, Any] = {
     "report": Report,
     "export": Export,
     "dashboard": Dashboard,
+    "tensorboard": TensorBoard,
     "speed": Speed,
+    "memory": Memory,
+    "evaluate": Evaluate,
     "fidelity": Fidelity,
     "watch": Watch,
     "theory": Theory,

@@ -1,72 +1,122 @@
-"""Load a complete run's network, with the script that made it."""
+"""A saved agent, rebuilt by the script that made it. The commands reach a script's insides only through here."""
 
+import inspect
+import json
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from benchmark import UserError
 from benchmark.distributions.distribution import Distribution
-from benchmark.saved.formats import load_tensors, upgrade_config, upgrade_weights
-from benchmark.saved.observations import Flattener
+from benchmark.saved.atari_game import AtariGame
+from benchmark.saved.formats import load_weights, upgrade_config, upgrade_weights
+from benchmark.saved.observations import Flattener, space_from
 from benchmark.scripts import import_script, script_path, source_hash
 from benchmark.sweep.folder import read_json, script_of
+
+
+class Choice(NamedTuple):
+    """What the network saw, and the number of the output that it chose."""
+
+    state: np.ndarray
+    threshold: float | None  # only cvar_qrdqn.py has one
+    output: int
 
 
 class Agent:
     """Takes one observation or a batch, as the environment gives them or as the script's `make_env` flattens them."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, cvar: float | None = None) -> None:
+        """The run's final network, or else its latest checkpoint. `cvar` replaces the run's own --cvar."""
         import torch  # here, so that the commands which need no network start quickly
 
-        folder = Path(folder)
-        if not (folder / "result.json").exists():
-            raise UserError(f"{folder} is not the folder of a complete run")
         torch.set_num_threads(1)
         sys.path.insert(0, os.getcwd())  # for a user's own environment
-        self.config, weights = read_json(folder / "config.json"), load_tensors(folder / "model.pt")
-        name = script_of(folder)
+        self.folder = folder = Path(folder)
+        weights, checkpoint_step = load_weights(folder)
+        self.config, name = read_json(folder / "config.json"), script_of(folder)
         if source_hash(name) not in self.config["source_hashes"]:
             print(f"{folder} was made by another version of {script_path(name).name}.", file=sys.stderr)
+        if checkpoint_step:
+            print(f"{folder} is unfinished, so this is its checkpoint from step {checkpoint_step}.", file=sys.stderr)
+        self.step = checkpoint_step or self.config["total_timesteps"]
         self.script = import_script(name)
         is_outdated = self.config["format_version"] < getattr(self.script, "FORMAT_VERSION", 1)
         if is_outdated:
             self.config = upgrade_config(self.script, self.config)
         settings = {name: value for name, value in self.config.items() if hasattr(self.script.Args, name)}
-        self.args = self.script.Args(**settings | {"device": "cpu"})
+        self.args = self.script.Args(**settings | {"device": "cpu"} | self.risk_setting(cvar))
         if is_outdated:
             weights = upgrade_weights(self.script, self.args, weights)
 
-        self.is_atari = hasattr(self.script, "make_envs")
-        if self.is_atari:
-            envs = self.script.make_envs(self.args, 1)
-            actions, self.flattener = envs.single_action_space, Flattener(envs.single_observation_space, [])
-            sizes = [int(actions.n)]
-        else:
-            with self.script.make_env(self.args) as env:
-                actions, self.flattener = env.action_space, Flattener.of(env)
-                sizes = [env.observation_space.shape[0], int(actions.n)]
-        self.first_action, self.n_actions = int(actions.start), int(actions.n)
+        self.is_atari, self.has_threshold = hasattr(self.script, "make_envs"), hasattr(self.script, "first_thresholds")
+        inputs, actions = self.spaces()
+        self.input_shape, self.first_action, self.n_actions = inputs.shape, int(actions.start), int(actions.n)
+        sizes = [self.n_actions] if self.is_atari else [*self.input_shape, self.n_actions]
         self.network = self.script.QNetwork(*sizes, self.args).requires_grad_(False)
         self.network.load_state_dict(weights)
         self.has_distribution = hasattr(self.network, "distribution")
+        self.cvar: float = getattr(self.args, "cvar", 1.0)
+
+    def risk_setting(self, cvar: float | None) -> dict[str, float]:
+        if cvar is not None and not 0 < cvar <= 1:
+            raise UserError(f"cvar must be above 0 and at most 1, not {cvar}")
+        if not hasattr(self.script.Args, "cvar") and cvar not in (None, 1):
+            raise UserError(f"{self.config['script']}.py has no --cvar, so it can only choose by the mean")
+        return {"cvar": cvar} if cvar and hasattr(self.script.Args, "cvar") else {}
+
+    def spaces(self) -> list[Any]:
+        """Of the network's inputs, and of actions."""
+        if "spaces" in self.config:
+            return [space_from(outline) for outline in self.config["spaces"][1:]]
+        with closing(self.make_env()) as env:
+            return [env.observation_space, env.action_space]
+
+    @cached_property
+    def flattener(self) -> Flattener:
+        if self.is_atari:
+            return Flattener(gym.spaces.Box(0, 255, self.input_shape, np.uint8), [])
+        is_plain = "spaces" in self.config and inspect.getsource(self.script.make_env) in script_path("dqn").read_text()
+        if is_plain and (space := space_from(self.config["spaces"][0])) is not None:
+            return Flattener(space, [lambda obs: gym.spaces.flatten(space, obs)])
+        with closing(self.make_env()) as env:  # a user's script may do more to an observation than flatten it
+            return Flattener.of(env)
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         """The greedy action, ready for `env.step`, or an array of them for a batch. `mask` is [A] or [B, A]."""
-        states, is_batch = self.flattener.read(obs)
-        if mask is None and self.is_atari:
-            choices = self.script.greedy_actions(self.network, states, self.args)
-        elif mask is None:
-            choices = [self.script.greedy_action(self.network, state, self.args) for state in states]
-        else:
-            pairs = zip(states, self.read_masks(mask, len(states)), strict=True)
-            choices = [self.script.greedy_action(self.network, state, self.args, allowed) for state, allowed in pairs]
-        actions = self.first_action + np.array(choices, int)
-        return actions if is_batch else int(actions[0])
+        states, is_batch = self.read_alone(obs)
+        masks = [None] * len(states) if mask is None else self.read_masks(mask, len(states))
+        actions = [self.first_action + self.choose(*pair).output for pair in zip(states, masks, strict=True)]
+        return np.array(actions) if is_batch else actions[0]
+
+    def predict(self, obs: Any) -> Any:
+        """Each action's `Distribution` of returns, or a list of those lists. The DQN family gives one sure value."""
+        states, is_batch = self.read_alone(obs)
+        predictions = self.distributions(states)
+        return predictions if is_batch else predictions[0]
+
+    def begin(self, obs: Any, info: Mapping[str, Any] | None = None) -> "Episode":
+        """Start an episode, from what `env.reset` gave."""
+        return Episode(self, obs, info or {})
+
+    def export(self, path: str | Path, masks: bool = False) -> None:
+        """Write a `torch.export` program that needs only torch. docs/agents.md gives its inputs and outputs."""
+        from benchmark.saved.program import write_program
+
+        write_program(self, Path(path), masks)
+
+    def read_alone(self, obs: Any) -> tuple[np.ndarray, bool]:
+        if self.has_threshold:
+            raise UserError("this agent's choice depends on the episode so far: use agent.begin(*env.reset())")
+        return self.flattener.read(obs)
 
     def read_masks(self, mask: Any, count: int) -> np.ndarray:
         masks = np.array(mask, bool)
@@ -78,29 +128,133 @@ class Agent:
             raise UserError("a mask allows no action")
         return np.broadcast_to(masks, (count, self.n_actions)).copy()
 
-    def predict(self, obs: Any) -> Any:
-        """Each action's `Distribution` of returns, or a list of those lists. The DQN family gives one sure value."""
-        states, is_batch = self.flattener.read(obs)
-        batch = self.script.torch.as_tensor(states)
+    def mask_in(self, info: Mapping[str, Any]) -> np.ndarray | None:
+        """The mask that training would have taken from this step's info, if any."""
+        mask = info.get("action_mask") if getattr(self.args, "mask_actions", False) else None
+        return self.read_masks(mask, 1)[0] if mask is not None and np.any(mask) else None
+
+    def choose(self, state: np.ndarray, mask: np.ndarray | None, threshold: float | None = None) -> Choice:
+        """By the script's own rule. With no threshold, an agent that needs one begins an episode."""
+        if self.is_atari:
+            return Choice(state, None, int(self.script.greedy_actions(self.network, state[None], self.args)[0]))
+        masks, tensor = [] if mask is None else [mask], self.script.torch.tensor
+        if not self.has_threshold:
+            return Choice(state, None, self.script.greedy_action(self.network, state, self.args, *masks))
+        if threshold is None:
+            threshold = float(self.script.first_thresholds(self.network, tensor(state[None]), *masks))
+        output = self.script.greedy_action(self.network, state, tensor([threshold]), self.args, *masks)
+        return Choice(state, threshold, output)
+
+    def next_threshold(self, threshold: float | None, reward: float) -> float | None:
+        if threshold is None:
+            return None
+        thresholds = self.script.torch.tensor([threshold])
+        return float(self.script.next_thresholds(self.network, thresholds, float(reward), self.args.gamma))
+
+    def outputs(self, obs: Any, *thresholds: Any) -> tuple[Any, Any]:
+        """Tensors of values and their probabilities, [B, A, N] each."""
         if self.has_distribution:
-            values, probs = (tensor.double().numpy() for tensor in self.network.distribution(batch))
+            return self.network.distribution(obs, *thresholds)
+        values = self.network.q_values(obs)[:, :, None]
+        return values, values.new_ones(values.shape)
+
+    def distributions(self, states: np.ndarray, threshold: float | None = None) -> list[list[Distribution]]:
+        thresholds = [] if threshold is None else [self.script.torch.full((len(states),), threshold)]
+        values, probs = (part.double().numpy() for part in self.outputs(self.script.torch.tensor(states), *thresholds))
+        return [list(map(Distribution, *pair)) for pair in zip(values, probs, strict=True)]
+
+    def expected_from(self, choice: Choice) -> list[Distribution]:
+        return self.distributions(choice.state[None], choice.threshold)[0]
+
+    def batch_policy(self, obs: Any, masks: Any, *memory: Any) -> tuple[Any, ...]:
+        """`choose` and `outputs` for a batch of tensors, in a form that torch can export."""
+        script, network, thresholds = self.script, self.network, []
+        if self.has_threshold:
+            is_first, rewards, previous = memory
+            carried = script.next_thresholds(network, previous, rewards, self.args.gamma)
+            thresholds = [script.first_thresholds(network, obs, masks).where(is_first, carried)]
+            scores = script.action_scores(network.quantiles(obs, *thresholds), *thresholds, masks, network.mean_weight)
+        elif self.cvar == 1:
+            scores = network.q_values(obs)
+        elif hasattr(network, "features"):  # IQN is asked for fractions below alpha
+            scores = network.quantiles(network.features(obs), self.cvar * network.taus).mean(2)
         else:
-            values = self.network.q_values(batch)[:, :, None].double().numpy()
-            probs = np.ones_like(values)
-        predictions = [list(map(Distribution, *pair)) for pair in zip(values, probs, strict=True)]
-        return predictions if is_batch else predictions[0]
+            values, probs = self.outputs(obs)
+            scores = (values * (self.cvar - (probs.cumsum(2) - probs)).clamp(min=0).minimum(probs)).sum(2)
+        actions = self.first_action + scores.where(masks, -np.inf).argmax(1)
+        return actions, *self.outputs(obs, *thresholds), *thresholds
+
+    def make_env(self, render: bool = False, time_limit: int | None = None) -> gym.Env:
+        """The training environment, with the script's wrappers. It renders only if it can give pictures."""
+        args = replace(self.args, max_episode_steps=time_limit or self.args.max_episode_steps)
+        if self.is_atari:
+            twin = self.in_colour(args) if render else None
+            return AtariGame(self.script.make_envs(args, 1), twin, args.life_loss_ends_return)
+        try:
+            env = self.script.make_env(args)
+        except (ImportError, gym.error.Error) as error:
+            raise UserError(f"this needs the environment {args.env_id}, which cannot be made: {error}") from None
+        if not (render and "rgb_array" in env.metadata.get("render_modes", [])):
+            return env
+        env.close()
+        env_kwargs = json.dumps(json.loads(args.env_kwargs) | {"render_mode": "rgb_array"})
+        return self.script.make_env(replace(args, env_kwargs=env_kwargs))
+
+    def in_colour(self, args: Any) -> Any:
+        """Made by the script's own `make_envs`, so that it follows any edit there."""
+        make, colour = self.script.AtariVectorEnv, dict(grayscale=False, img_height=210, img_width=160, maxpool=False)
+        self.script.AtariVectorEnv = lambda *given, **settings: make(*given, **settings | colour)
+        try:
+            return self.script.make_envs(args, 1)
+        finally:
+            self.script.AtariVectorEnv = make
 
     def evaluation_rng(self) -> np.random.Generator:
         """The stream from which the scripts seed their evaluation episodes."""
         return np.random.default_rng([self.args.seed, 1])
 
-    def start_evaluation(self, env: gym.Env) -> tuple[np.ndarray, dict[str, Any]]:
-        """Reset the environment as for the first episode of the run's evaluation."""
-        seed = int(self.evaluation_rng().integers(2**31))
-        self.script.seed_global_generators(seed)
+    def reset(self, env: gym.Env, rng: np.random.Generator) -> tuple[Any, dict[str, Any]]:
+        """As the script starts an episode."""
+        seed = int(rng.integers(2**31))
+        if not self.is_atari:
+            self.script.seed_global_generators(seed)
         return env.reset(seed=seed)
 
-    def mask_in(self, info: Mapping[str, Any]) -> Any:
-        """The mask that training would have taken from this step's info, if any."""
-        mask = info.get("action_mask") if getattr(self.args, "mask_actions", False) else None
-        return mask if np.any(mask) else None
+    def open_wandb(self) -> Any:
+        return self.script.start_wandb(self.args, self.config)
+
+
+class Episode:
+    """Carries what an agent remembers from step to step. Give `step` all that `env.step(episode.action)` gave."""
+
+    def __init__(self, agent: Agent, obs: Any, info: Mapping[str, Any]) -> None:
+        self.agent, self.is_over = agent, False
+        self.choose(obs, info, None)
+
+    @property
+    def action(self) -> int:
+        self.require_running()
+        return self.agent.first_action + self.choice.output
+
+    @property
+    def threshold(self) -> float | None:
+        """The return that a cvar_qrdqn.py agent still needs."""
+        return self.choice.threshold
+
+    def predict(self) -> list[Distribution]:
+        return self.agent.expected_from(self.choice)
+
+    def step(self, obs: Any, reward: float, terminated: bool, truncated: bool, info: Mapping[str, Any]) -> None:
+        self.require_running()
+        self.choose(obs, info, self.agent.next_threshold(self.threshold, reward))
+        self.is_over = bool(terminated or truncated)
+
+    def choose(self, obs: Any, info: Mapping[str, Any], threshold: float | None) -> None:
+        states, is_batch = self.agent.flattener.read(obs)
+        if is_batch:
+            raise UserError("an episode takes one observation at a time, not a batch")
+        self.choice = self.agent.choose(states[0], self.agent.mask_in(info), threshold)
+
+    def require_running(self) -> None:
+        if self.is_over:
+            raise UserError("this episode is over: start the next with agent.begin(*env.reset())")

@@ -22,6 +22,12 @@ SHORTCUTS: Table = {
     for leg, after in enumerate([1, 2, 3, 4, 4])
 }
 
+# A fair 0 or 10, and then, in one and the same state, a sure 4 (action 0) or another fair 0 or 10.
+TWO_STEPS: Table = {
+    0: dict.fromkeys([0, 1], [(0.5, 1, 0, False), (0.5, 1, 10, False)]),
+    1: {0: [(1, 1, 4, True)], 1: [(0.5, 1, 0, True), (0.5, 1, 10, True)]},
+}
+
 
 class TableEnv(gym.Env):
     """Plays out a table of transitions, from state 0. An action that a state does not list is barred."""
@@ -29,6 +35,7 @@ class TableEnv(gym.Env):
     def __init__(self, table: Table, readings: Mapping[int, Sequence[float]] | None = None) -> None:
         """A state is shown as its `readings`, or else as its number."""
         self.P, self.readings, self.state = table, readings, 0
+        self.initial_state_distrib = np.array([1.0])  # Gymnasium's name for the chance of each start
         self.actions = range(max(map(len, table.values())))
         self.action_space = gym.spaces.Discrete(len(self.actions))
         self.observation_space = gym.spaces.Discrete(len(table))
@@ -102,6 +109,7 @@ def in_other_units(env_id: str, scale: float, **kwargs: Any) -> gym.Env:
 gym.register("Monopoly-v0", "benchmark.envs:TableEnv", max_episode_steps=1, kwargs={"table": MONOPOLY})
 gym.register("RareLoss-v0", "benchmark.envs:TableEnv", max_episode_steps=1, kwargs={"table": RARE_LOSS})
 gym.register("Shortcuts-v0", "benchmark.envs:TableEnv", max_episode_steps=5, kwargs={"table": SHORTCUTS})
+gym.register("TwoSteps-v0", "benchmark.envs:TableEnv", max_episode_steps=2, kwargs={"table": TWO_STEPS})
 gym.register("Inventory-v0", "benchmark.envs:inventory", max_episode_steps=12)
 gym.register("Put-v0", "benchmark.envs:put", max_episode_steps=21)
 for original in map(gym.spec, ["CartPole-v1", "FrozenLake-v1", "Acrobot-v1"]):

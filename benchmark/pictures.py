@@ -1,5 +1,6 @@
 """The style of every picture, and how a distribution is drawn."""
 
+import textwrap
 from typing import Any
 
 import matplotlib
@@ -11,6 +12,10 @@ from benchmark.distributions.distribution import Distribution
 matplotlib.rcParams.update(
     {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "savefig.dpi": 90}
 )  # without parse_math, a name with $ in it stays text
+
+
+def wrap(name: str, width: int) -> str:
+    return textwrap.fill(name, width, break_on_hyphens=False)
 
 
 def visible(distribution: Distribution, tail: float) -> Distribution:

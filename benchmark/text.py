@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -24,6 +25,20 @@ def write_page(path: Path, blocks: list[str]) -> None:
 def escape(text: object) -> str:
     """An underscore inside a word means nothing in Markdown, and is left readable."""
     return re.sub(r"[\\`*\[\]<>|#&~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(text).split()))
+
+
+def figure(value: float, beside: float = 0) -> str:
+    """Four significant digits in any units, or as many decimals as a larger figure beside it gets."""
+    if math.isnan(value):
+        return "n/a"
+    size = max(abs(value), abs(beside))
+    decimals = max(0, 3 - math.floor(math.log10(size))) if size else 0
+    return f"{value:.3e}" if decimals > 9 else f"{value:z.{decimals}f}"
+
+
+def interval(value: float, ends: tuple[float, float] | None) -> str:
+    size = max(map(abs, (value, *(ends or ()))))
+    return figure(value, size) + (f" ({figure(ends[0], size)} to {figure(ends[1], size)})" if ends else "")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -16,8 +16,11 @@ from benchmark.scripts import BUILT_IN
 
 ROOT = Path(__file__).parent.parent
 ATARI = [name for name in BUILT_IN if name.endswith("_atari")]
-VECTOR = [name for name in BUILT_IN if name not in ATARI]
+ALL_VECTOR = [name for name in BUILT_IN if name not in ATARI]
+VECTOR = [name for name in ALL_VECTOR if name != "cvar_qrdqn"]  # those that choose by the observation alone
 QUICK = "--total-timesteps 600 --learning-starts 100 --hidden-sizes 16 --eval-episodes 2"
+UNTRAINED_ATARI = "--env-id ALE/Freeway-v5 --total-timesteps 8 --learning-starts 7 --batch-size 1"
+UNTRAINED_ATARI += " --max-episode-steps 40 --eval-episodes 1"
 ENV = os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"}
 
 
@@ -29,6 +32,16 @@ def scripts(*names):
 def train(script, folder, flags):
     script.main([*flags.split(), "--run-dir", str(folder)])
     return read(folder, "result.json")
+
+
+def save_constant_agent(script, flags, outputs):
+    train(script, "run", flags)
+    weights = torch.load("run/model.pt")
+    for name in {"head.weight", "tail_head.weight", "tail_head.bias", "scale_outputs.center"} & set(weights):
+        weights[name].zero_()
+    weights["scale_outputs.scale"].fill_(1)
+    weights["head.bias"] = torch.tensor(outputs, dtype=torch.float32).flatten()
+    torch.save(weights, "run/model.pt")
 
 
 def interrupt(script, flags, at_step):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import VECTOR, scripts, train
+from helpers import ALL_VECTOR, scripts, train
 
 import c51
 import qrdqn
@@ -10,7 +10,7 @@ import qrdqn
 SMALL = "--hidden-sizes 32 --learning-starts 100 --learning-rate 0.01 --eval-frequency 0 --eval-episodes 4 --gamma 0.5"
 
 
-@scripts(*VECTOR)
+@scripts(*ALL_VECTOR)
 def test_learns_the_values_of_a_chain(script):
     flags = f"--env-id toy_envs:Chain-v0 --total-timesteps 5000 --end-e 0.5 {SMALL}"
     result = train(script, "run", flags)
@@ -20,19 +20,19 @@ def test_learns_the_values_of_a_chain(script):
         assert [probs[abs(values - outcome) < 0.3].sum() for outcome in (0, 2)] == pytest.approx([0.5, 0.5], abs=0.12)
 
 
-@scripts(*VECTOR)
+@scripts(*ALL_VECTOR)
 def test_bootstraps_through_a_time_limit(script):
     flags = f"--env-id toy_envs:Endless-v0 --max-episode-steps 2 --total-timesteps 2000 {SMALL}"
     assert max(train(script, "run", flags)["start_q"]) == pytest.approx(2, abs=0.05)
 
 
-@scripts(*VECTOR)
+@scripts(*ALL_VECTOR)
 def test_never_takes_a_barred_action(script):
     result = train(script, "run", f"--env-id toy_envs:Barred-v0 --total-timesteps 1500 {SMALL}")
     assert result["eval_returns"] == [1] * 4 and result["start_q"] == pytest.approx([1, 0], abs=0.05)
 
 
-@scripts(*VECTOR)
+@scripts(*ALL_VECTOR)
 def test_a_loss_rarer_than_the_lowest_quantile_counts(script):
     flags = f"--env-id benchmark.envs:RareLoss-v0 --total-timesteps 5000 --end-e 1 {SMALL} --train-frequency 4"
     result = train(script, "run", flags)

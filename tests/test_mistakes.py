@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 import pytest
-from helpers import ATARI, VECTOR, contents, refusal, scripts
+from helpers import ALL_VECTOR, ATARI, contents, refusal, scripts
 
 import c51
 import dqn
@@ -36,7 +36,7 @@ def test_is_named(script, flags, cause):
     assert cause in refusal(script, *flags.split())
 
 
-@scripts(*VECTOR, *ATARI)
+@scripts(*ALL_VECTOR, *ATARI)
 def test_every_number_has_a_range(script):
     for field in dataclasses.fields(script.Args):
         bad_values = ["nan", "inf"] if field.type in (float, float | None) else []

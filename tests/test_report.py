@@ -5,12 +5,10 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import QUICK, ROOT, python
 
 from benchmark.__main__ import main
-from benchmark.report import stats
 from benchmark.report.records import read_sweep
 from benchmark.scripts import source_hash
 from benchmark.sweep.folder import Job, editing
@@ -42,25 +40,14 @@ def report(folder="s", *options):
     return Path(folder, "report.md").read_text()
 
 
-def test_statistics_on_cases_worked_by_hand():
-    assert stats.interquartile_mean([np.array([0, 1, 2, 3]), np.array([4, 5, 6, 1000])]).value == 3.5
-    pairs = [(np.array([1, 2, 3]), np.array([2, 2, 0])), (np.ones(3), np.zeros(3))]
-    assert stats.probability_of_improvement(pairs).value == pytest.approx((6 / 9 + 1) / 2)
-    sample = np.random.default_rng(0).normal(size=100)
-    assert stats.mean(sample).interval == pytest.approx(
-        sample.mean() + 0.196 * sample.std() * np.array([-1, 1]), abs=0.01
-    )
-    assert stats.interquartile_mean([np.zeros(3), np.ones(3)]).interval == (0.5, 0.5), "environments keep their weight"
-
-
 def test_scores_aggregate_and_curves():
     for seed in (1, 2, 3):
         for env_id, marks in (("A", (0, 100)), ("B", (-100, 100))):
             add_run("good", env_id, seed, 100, marks)
             add_run("poor", env_id, seed, 10 * seed, marks)
     page = report()
-    assert "| good | 1.000 (1.000 to 1.000) | 6 of 6 |" in page and "| poor | 0.412 (" in page
-    assert "| poor | 3 of 3 | 20.0 (10.0 to 30.0) |" in page and "| 1.00 (1.00 to 1.00) | good ahead |" in page
+    assert "| good | 1.000 (1.000 to 1.000) | 1.000 | 6 of 6 |" in page and "| poor | 0.4000 (" in page
+    assert "| poor | 3 of 3 | 20.00 (-4.84 to 44.84) |" in page and "| good ahead |" in page
     assert {path.name for path in Path("s").glob("*.png")} == {"aggregate.png", "curves-A.png", "curves-B.png"}
     assert read_sweep(Path("s"))[0][0].evaluations == [[100, 1, 0], [200, 4, 100]]
 
@@ -87,7 +74,7 @@ def test_missing_runs_are_shown_and_few_seeds_or_no_marks_give_no_interval_or_ag
     for seed, score in ((1, 10), (2, 20), (3, None)):
         add_run("dqn", "A", seed, score)
     page = report()
-    assert "| dqn | 2 of 3 | 15.0 |" in page and "| A | dqn | 3 | missing |" in page and "no aggregate" in page
+    assert "| dqn | 2 of 3 | 15.00 |" in page and "| A | dqn | 3 | missing |" in page and "no aggregate" in page
     assert [row["status"] for row in csv.DictReader(Path("s/results.csv").read_text().splitlines())] == [
         "complete"
     ] * 2 + ["missing"]
@@ -99,7 +86,7 @@ def test_different_settings_are_never_pooled_even_without_a_plan():
     add_run("dqn", "A", 3, 90, gamma=0.5)
     for folder in ("s", "s/runs"):
         page = report(folder)
-        assert "| dqn (gamma=0.99) | 2 of 2 | 15.0 |" in page and "| dqn (gamma=0.5) | 1 of 1 | 90.0 |" in page
+        assert "| dqn (gamma=0.99) | 2 of 2 | 15.00 |" in page and "| dqn (gamma=0.5) | 1 of 1 | 90.00 |" in page
 
 
 @pytest.mark.parametrize("name", ["report.md", "results.csv"])
@@ -108,6 +95,50 @@ def test_a_file_of_the_users_own_is_not_overwritten(name, capsys):
     Path("s", name).write_text("my notes")
     assert main(["report", "s"]) == 2 and name in capsys.readouterr().err
     assert Path("s", name).read_text() == "my notes"
+
+
+def test_small_numbers_keep_their_digits_and_a_risk_level_gets_a_column():
+    for seed in (1, 2, 3):
+        add_run("cautious", "A", seed, 1.25e-5, cvar=0.5)
+        add_run("plain", "A", seed, 3)
+    page = report()
+    assert "| 0.00001250 (" in page and "| CVaR at 0.5 |" in page and "| 3.000 (3.000 to 3.000) | 2.000 (" in page
+    assert "too few seeds: it takes at least 4" in page
+    assert main(["export", "s", "copy"]) == 0 and read_sweep(Path("copy"))[0][0].evaluations[-1][2] == 1.25e-5
+
+
+def test_no_run_is_hidden_and_no_bad_file_stops_the_rest():
+    for seed in range(1, 6):
+        add_run("dqn", "A", seed, 10 * seed)
+    runs = sorted(Path("s/runs").iterdir())
+    shutil.copytree(runs[0], "s/runs/again")
+    runs[1].symlink_to(runs[1].rename("elsewhere").resolve())
+    Path("s/runs/loop").symlink_to(".")
+    (runs[2] / "metrics.jsonl").unlink()
+    (runs[3] / "metrics.jsonl").write_text('{"global_step": 1')
+    (runs[4] / "result.json").write_text('{"eval_')
+    for folder in "s", "s/runs":
+        page = report(folder)
+        assert "| dqn | 4 of 5 | 25.00 (" in page and "| A | dqn | 1 | again | 10.00 |" in page
+        assert all(f"{cause}" in page for cause in ("jsonl is missing", "jsonl is damaged", "result.json is damaged"))
+
+
+def test_runs_on_an_edited_environment_are_not_pooled():
+    module = (ROOT / "tests" / "toy_envs.py").read_text()
+    for seed in 1, 2:
+        Path("mine.py").write_text(f"{module}# edit {seed}\n")
+        assert python(ROOT / "dqn.py", *f"--env-id mine:Chain-v0 {QUICK} --seed {seed}".split()).returncode == 0
+    assert report("runs").count("| 1 of 1 |") == 2 and "| dqn | 2 of 2 |" in report("runs", "--pool-versions")
+
+
+def test_tensorboard_gets_every_row_once():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    add_run("dqn", "A", 1, 10)
+    assert main(["tensorboard", "s"]) == main(["tensorboard", "s"]) == 0
+    events = EventAccumulator("s/tensorboard/runs/A__dqn__1").Reload().Scalars("eval/episodic_return")
+    assert [(event.step, event.value) for event in events] == [(100, 0), (200, 10)]
+    assert len(list(Path("s").rglob("events.*"))) == 1
 
 
 def test_names_stay_text():

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import (
+    ALL_VECTOR,
     QUICK,
     ROOT,
-    VECTOR,
     background,
     contents,
     curve,
@@ -37,7 +37,7 @@ from benchmark.scripts import import_script
 UNTIDY = f"--env-id toy_envs:Untidy-v0 {QUICK} --checkpoint-frequency 150"
 
 
-@scripts(*VECTOR)
+@scripts(*ALL_VECTOR)
 def test_runs_when_copied_alone_on_an_environment_in_the_current_folder(script):
     Path("elsewhere").mkdir()
     copy = shutil.copy(script.__file__, "elsewhere")
@@ -57,7 +57,7 @@ def test_runs_when_copied_alone_on_an_environment_in_the_current_folder(script):
     assert same_weights(folder, "same seed") and not same_weights(folder, "other seed")
 
 
-@scripts(*VECTOR)
+@scripts(*ALL_VECTOR)
 def test_neither_evaluation_nor_a_resume_changes_the_weights(script):
     train(script, "unbroken", UNTIDY + " --eval-frequency 0 --checkpoint-frequency 0")
     interrupt(script, UNTIDY + " --eval-frequency 77", at_step=400)

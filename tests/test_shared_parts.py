@@ -8,11 +8,11 @@ import tomllib
 from itertools import combinations
 
 import pytest
-from helpers import ATARI, ROOT, VECTOR
+from helpers import ALL_VECTOR, ATARI, ROOT, VECTOR
 
 PLAIN = ["dqn", "ddqn", "dueling_dqn"]
 QUANTILE = ["qrdqn", "iqn"]
-BY_INPUT = [VECTOR, ATARI]
+BY_INPUT = [ALL_VECTOR, ATARI]
 
 # The groups of scripts within which a part is the same to the letter. A part that is not named is the same in all.
 GROUPS = {
@@ -24,9 +24,10 @@ GROUPS = {
     "greedy_actions": [["c51_atari", "qrdqn_atari"]],
     "likely_returns": [PLAIN, QUANTILE],
     "fit_outputs": [PLAIN + QUANTILE],
-    "task_defaults": [PLAIN, ["c51", *QUANTILE]],
-    "batch_metrics": [[*PLAIN, *QUANTILE, "qrdqn_atari", "iqn_atari"]],
-    **dict.fromkeys(["Batch", "ReplayBuffer", "evaluate", "Run.evaluate", "Run.finish", "make_config"], BY_INPUT),
+    "evaluate": [VECTOR, ATARI],
+    "task_defaults": [PLAIN, [*QUANTILE, "cvar_qrdqn"]],
+    "batch_metrics": [[*PLAIN, *QUANTILE, "cvar_qrdqn", "qrdqn_atari", "iqn_atari"]],
+    **dict.fromkeys(["Batch", "ReplayBuffer", "Run.evaluate", "Run.finish", "make_config"], BY_INPUT),
     **dict.fromkeys(["check_flags", "check_env", "describe_env", "parse_args", "main"], BY_INPUT),
 }
 # These have lines for a script's own flags and its loss's units. The other lines are the same for one kind of input.
@@ -57,18 +58,28 @@ def parts(name):
     return found
 
 
-PARTS = {name: parts(name) for name in VECTOR + ATARI}
+PARTS = {name: parts(name) for name in ALL_VECTOR + ATARI}
 
 
 @pytest.mark.parametrize("part", sorted({part for found in PARTS.values() for part in found}))
 def test_part_is_the_same_wherever_it_is_shared(part):
-    for group in BY_INPUT if part in EXTENDED else GROUPS.get(part, [VECTOR + ATARI]):
+    for group in [VECTOR, ATARI] if part in EXTENDED else GROUPS.get(part, [ALL_VECTOR + ATARI]):
         for first, second in combinations([name for name in group if part in PARTS[name]], 2):
             ours, theirs = PARTS[first][part], PARTS[second][part]
             if part in EXTENDED:
                 own = re.compile(f"{OWN_LINES.pattern}|learning_rate:") if group is ATARI else OWN_LINES
                 ours, theirs = ([line for line in lines if not own.search(line)] for lines in (ours, theirs))
             assert ours == theirs, f"{part} differs between {first}.py and {second}.py"
+
+
+@pytest.mark.parametrize("part", ["train", "evaluate"])
+def test_the_loops_of_cvar_qrdqn_differ_from_qrdqns_only_by_the_threshold(part):
+    ours = [
+        line.replace(" threshold,", "").replace("obs, reward, term", "obs, _, term")
+        for line in PARTS["cvar_qrdqn"][part]
+    ]
+    theirs = [line.replace("obs, reward, term", "obs, _, term") for line in PARTS["qrdqn"][part]]
+    assert [line for line in ours if "threshold" not in line] == theirs
 
 
 def test_double_dqn_differs_from_dqn_by_one_line_of_code():
@@ -82,7 +93,7 @@ def test_the_bookkeeping_is_the_same(group):
     assert len({source(name).split("The algorithm ends here")[1] for name in group}) == 1
 
 
-@pytest.mark.parametrize("name", VECTOR + ATARI)
+@pytest.mark.parametrize("name", ALL_VECTOR + ATARI)
 def test_script_declares_just_what_it_imports(name):
     block = source(name).split("# ///")[1].removeprefix(" script")
     declared = tomllib.loads(re.sub(r"(?m)^# ?", "", block))["dependencies"]

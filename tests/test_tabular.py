@@ -8,13 +8,38 @@ from scipy.stats import binom
 from benchmark.distributions import theory
 from benchmark.distributions.distribution import Distribution
 from benchmark.envs import MONOPOLY, SHORTCUTS
-from benchmark.tabular import evaluate_policy, wasserstein
+from benchmark.tabular import endless_returns, finite_returns, visits, wasserstein
+
+
+def chain_of(table, policy):
+    return {state: table[state][policy(state)] for state in table}
+
+
+def evaluate_policy(table, policy, start, gamma, accuracy=0.005):
+    returns, bound = endless_returns(chain_of(table, policy), gamma, accuracy)
+    return returns[start], bound
+
+
+def test_a_finite_return_is_exact_until_it_has_too_many_values_and_then_keeps_its_bound():
+    coin = {0: [(0.5, 0, 0, False), (0.5, 0, 1, False)]}
+    returns, bound = finite_returns(coin, [0], 1, 3)
+    assert (returns[0].values.tolist(), returns[0].probs.tolist(), bound) == (
+        [0, 1, 2, 3],
+        [1 / 8, 3 / 8, 3 / 8, 1 / 8],
+        0,
+    )
+    returns, bound = finite_returns(coin, [0], 0.5, 14)
+    assert 0 < wasserstein(returns[0], Distribution.of(*np.arange(2**14) / 2**13)) <= bound < 1e-3
+
+
+def test_visits():
+    assert visits({0: [(0.5, 0, 0, False), (0.5, 1, 0, False)], 1: [(1, 1, 0, True)]}, {0: 1}, 3) == {0: 1.75, 1: 0.75}
 
 
 def test_the_monopoly_roll():
     roll, _ = evaluate_policy(MONOPOLY, lambda state: 0, 0, 0.99)
     assert (roll.mean(), roll.cvar(0.1)) == pytest.approx((138.889, -411.111), abs=0.01)
-    assert evaluate_policy(MONOPOLY, lambda state: 1, 0, 0.99)[0].values.tolist() == [100]
+    assert evaluate_policy(MONOPOLY, lambda state: 1, 0, 0.99)[0].mean() == pytest.approx(100)
 
 
 @pytest.mark.parametrize("accuracy", [0.05, 0.001])

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, VECTOR, make_network, rows, scripts, train
+from helpers import ALL_VECTOR, QUICK, make_network, rows, scripts, train
 
 import c51
 import dqn
@@ -18,7 +18,7 @@ def coin(**settings):
     return f"--env-id toy_envs:Coin-v0 --env-kwargs {json.dumps(settings, separators=(',', ':'))} {SMALL}"
 
 
-@scripts(*VECTOR)
+@scripts(*ALL_VECTOR)
 @pytest.mark.parametrize("units", [dict(offset=500, spread=10, pay=1e-4), dict(offset=5e-4, spread=1e-4, pay=1e4)])
 def test_coin_is_solved_and_valued_in_its_own_units(script, units):
     result = train(script, "run", f"{coin(**units)} --total-timesteps 2000 --gamma 0.1")

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from benchmark.envs import SHORTCUTS, TableEnv
+
 ACTIONS = []  # all that have been taken in an Endless
 
 
@@ -179,8 +181,32 @@ class Odd(Coin):
         Odd.open_instances -= self.quirk == "alone"
 
 
+class Private(gym.Env):
+    """One reward of -1 or 1, from a generator that no seed reaches."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def __init__(self, is_cut=False):
+        self.luck, self.is_cut = np.random.default_rng(0), is_cut
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.luck.choice([-1.0, 1]), not self.is_cut, self.is_cut, {}
+
+
+class RescaledTable(TableEnv):
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward / 10, *rest
+
+
+gym.register("RescaledTable-v0", lambda: RescaledTable(SHORTCUTS))
+gym.register("WrappedTable-v0", lambda: gym.wrappers.TransformReward(TableEnv(SHORTCUTS), lambda reward: reward / 10))
 gym.register("Normalized-v0", lambda: gym.wrappers.NormalizeObservation(Coin()))
 gym.register("Recorded-v0", lambda: gym.wrappers.RecordEpisodeStatistics(Coin()))
 gym.register("Picture-v0", lambda: gym.wrappers.TransformObservation(Coin(), None, spaces.Box(0, 255, (210, 160, 3))))
-for env in (Chain, Endless, Untidy, Clock, Coin, Barred, Odd):
+for env in (Chain, Endless, Untidy, Clock, Coin, Barred, Odd, Private):
     gym.register(f"{env.__name__}-v0", env)

@@ -1,5 +1,6 @@
 """A distribution of returns."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,16 @@ class Distribution(NamedTuple):
         return float(np.average(self.values, weights=self.probs))
 
     def sd(self) -> float:
-        return float(np.average((self.values - self.mean()) ** 2, weights=self.probs) ** 0.5)
+        variance = np.average((self.values - self.mean()) ** 2, weights=self.probs)
+        return float(variance**0.5) if np.ptp(self.values) else 0.0  # rounding would give a sure return a spread
 
     def cvar(self, alpha: float) -> float:
         """The mean of the worst alpha share."""
         order = self.values.argsort()
         mass_in_tail = np.diff(np.minimum(self.probs[order].cumsum(), alpha), prepend=0)
         return float(self.values[order] @ mass_in_tail / alpha)
+
+
+def mixture(parts: Iterable[Distribution], chances: Iterable[float]) -> Distribution:
+    values, probs = zip(*((part.values, p * part.probs) for part, p in zip(parts, chances, strict=True)), strict=True)
+    return Distribution(np.concatenate(values), np.concatenate(probs))

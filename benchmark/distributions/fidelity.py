@@ -11,22 +11,32 @@ from tqdm import tqdm
 
 from benchmark import UserError
 from benchmark.agent import Agent
+from benchmark.distributions.calibration import LEVELS
 from benchmark.distributions.truth import Comparison, compare_with_truth
-from benchmark.pictures import draw_cdf
+from benchmark.pictures import draw_cdf, wrap
 from benchmark.report.groups import Group, make_groups
 from benchmark.report.records import read_sweep
 from benchmark.sweep.folder import safe_name
 from benchmark.tabular import wasserstein
-from benchmark.text import escape, table, write_csv, write_page
+from benchmark.text import escape, figure, table, write_csv, write_page
 
 METHOD = (
-    "The return that each network predicts for its own action in the first state of its final evaluation, beside the "
-    "true discounted return of its greedy policy. W1 is the Wasserstein-1 distance between the two. Figures are "
-    "medians over seeds, and pictures show each variant's first seed. fidelity.csv has every run."
+    "The return that each network predicts for its own action, beside the true discounted return of its greedy policy. "
+    "W1 is the Wasserstein-1 distance between the two, from the start. The visited and worst errors are W1 in the "
+    "states that the policy visits, as a share of the start's true sd; they need a table of transitions. The "
+    "calibration error is the mean gap between the calibration curve and the diagonal. Figures are medians over seeds, "
+    "and pictures show each variant's first seed. fidelity.csv has every run."
+)
+UNKNOWN = (
+    "The environment cuts episodes short, so the return that the agent was taught cannot be seen. In the calibration "
+    "curve, a draw from the agent's own last prediction stands in for the rest, which flatters it."
 )
 COLUMNS = {
     "w1": "W1",
     "w1_over_sd": "W1 / true sd",
+    "visited_w1_over_sd": "visited / true sd",
+    "worst_w1_over_sd": "worst / true sd",
+    "calibration_error": "calibration error",
     "mean_error": "error in mean",
     "sd_error": "error in sd",
     "true_mean": "true mean",
@@ -36,16 +46,17 @@ COLUMNS = {
 
 
 def measure(comparison: Comparison) -> dict[str, float]:
-    learned, true, _ = comparison
-    distance = wasserstein(learned, true)
-    is_sure = true.sd() <= 1e-3 * abs(true.mean())
-    figures = distance, math.nan if is_sure else distance / true.sd(), learned.mean() - true.mean()
-    figures_of_truth = true.mean(), true.sd(), true.cvar(0.1)
-    return dict(zip(COLUMNS, (*figures, learned.sd() - true.sd(), *figures_of_truth), strict=True))
-
-
-def show(value: float) -> str:
-    return "n/a" if math.isnan(value) else f"{round(value, 3) + 0.0:.4g}"
+    learned, true, _, visited, worst, curve = comparison
+    figures = dict.fromkeys(COLUMNS, math.nan)
+    if curve is not None:
+        figures["calibration_error"] = np.abs(curve - LEVELS).mean()
+    if true is not None:
+        distance, unit = wasserstein(learned, true), true.sd() if true.sd() > 1e-3 * abs(true.mean()) else math.nan
+        figures |= {"w1": distance, "w1_over_sd": distance / unit}
+        figures |= {"visited_w1_over_sd": visited / unit, "worst_w1_over_sd": worst / unit}
+        figures |= {"mean_error": learned.mean() - true.mean(), "sd_error": learned.sd() - true.sd()}
+        figures |= {"true_mean": true.mean(), "true_sd": true.sd(), "true_cvar_0.1": true.cvar(0.1)}
+    return figures
 
 
 @dataclass
@@ -53,7 +64,7 @@ class Fidelity:
     """Compare learned return distributions with the truth: fidelity.md, its pictures, and fidelity.csv."""
 
     folder: tyro.conf.Positional[Path]  # a run, or a sweep
-    episodes: int = 200  # Monte Carlo episodes, for an environment with no table of transitions
+    episodes: int = 200  # episodes for the calibration curve, and for the truth where there is no table
     out: Path | None = None  # where the files go (default: the folder)
     pool_versions: bool = False  # pool runs that were made by different versions of a script
 
@@ -76,6 +87,9 @@ class Fidelity:
             members = [group for group in groups if group.env_id == env_id]
             page += [f"## {escape(env_id)}", median_table(members, comparisons)]
             print(f"\n{env_id}\n{page[-1]}")
+            if any(comparisons[record.folder].true is None for group in members for record in group.complete):
+                page.append(UNKNOWN)
+                print(UNKNOWN)
             if first_seeds := {
                 group.label: comparisons[group.complete[0].folder] for group in members if group.complete
             }:
@@ -93,7 +107,7 @@ def median_table(groups: list[Group], comparisons: dict[str, Comparison]) -> str
     for group in groups:
         figures = [list(measure(comparisons[record.folder]).values()) for record in group.complete]
         medians = np.median(figures, axis=0) if figures else [math.nan] * len(COLUMNS)
-        rows.append([group.label, f"{len(figures)} of {len(group.records)}", *map(show, medians)])
+        rows.append([group.label, f"{len(figures)} of {len(group.records)}", *map(figure, medians)])
     return table(["variant", "seeds", *COLUMNS.values()], rows)
 
 
@@ -103,18 +117,24 @@ def write_runs(path: Path, groups: list[Group], comparisons: dict[str, Compariso
         for record in group.complete:
             comparison = comparisons[record.folder]
             run = [group.env_id, group.label, record.seed, record.version, record.commit, comparison.method]
-            rows.append([*run, *(round(figure, 4) for figure in measure(comparison).values())])
+            rows.append([*run, *(float(f"{value:.6g}") for value in measure(comparison).values())])
     write_csv(path, ["env_id", "variant", "seed", "script_version", "commit", "truth_from", *COLUMNS], rows)
 
 
 def plot(path: Path, env_id: str, comparisons: dict[str, Comparison]) -> None:
-    figure = Figure(figsize=(1 + 3 * len(comparisons), 3.3), layout="constrained")
-    panels = figure.subplots(1, len(comparisons), sharex=True, sharey=True, squeeze=False)[0]
-    for axes, (label, (learned, true, _)) in zip(panels, comparisons.items(), strict=True):
-        draw_cdf(axes, true, color="black", label="true")
-        draw_cdf(axes, learned, color="C1", label="learned")
-        axes.set(title=label, xlabel="discounted return")
-    panels[0].set_ylabel("cumulative probability")
-    panels[0].legend(frameon=False)
-    figure.suptitle(env_id)
-    figure.savefig(path)
+    picture = Figure(figsize=(1 + 3 * len(comparisons), 6.3), layout="constrained")
+    cdfs, curves = picture.subplots(2, len(comparisons), sharex="row", sharey="row", squeeze=False)
+    for cdf, curve, (label, comparison) in zip(cdfs, curves, comparisons.items(), strict=True):
+        if comparison.true:
+            draw_cdf(cdf, comparison.true, color="black", label="true")
+        draw_cdf(cdf, comparison.learned, color="C1", label="learned")
+        cdf.set(title=wrap(label, 26), xlabel="discounted return from the start")
+        curve.plot([0, 1], [0, 1], color="black", linewidth=1)
+        if comparison.calibration is not None:
+            curve.plot(LEVELS, comparison.calibration, color="C1")
+        curve.set_xlabel("predicted quantile")
+    cdfs[0].set_ylabel("cumulative probability")
+    cdfs[0].legend(frameon=False)
+    curves[0].set_ylabel("share of returns below it")
+    picture.suptitle(wrap(env_id, 35 * len(comparisons)))
+    picture.savefig(path)

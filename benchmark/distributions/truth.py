@@ -1,90 +1,93 @@
-"""What an agent predicts from the start, and the true return of its own greedy policy.
+"""What an agent predicts, beside the true return of its own greedy policy.
 
 The truth is the return that the agent was taught: discounted, with no time limit since it bootstraps through those,
 and on Atari with clipped rewards and ending at a lost life.
 """
 
-import json
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
-from benchmark.agent import Agent
-from benchmark.distributions.distribution import Distribution
-from benchmark.envs import TableEnv
-from benchmark.tabular import evaluate_policy
+from benchmark.agent import Agent, Choice
+from benchmark.distributions.calibration import Forecast, calibration_curve
+from benchmark.distributions.distribution import Distribution, mixture
+from benchmark.distributions.exact import Walk
+from benchmark.distributions.playback import play
+from benchmark.tabular import endless_returns, finite_returns, layers_from, visits, wasserstein
+
+NEGLIGIBLE = 1e-3  # a discount below which later rewards no longer count
+SELDOM = 0.01  # visits in an episode, below which a state does not count as the worst
 
 
 class Comparison(NamedTuple):
-    learned: Distribution
-    true: Distribution
+    learned: Distribution  # from the start, or pooled over starts
+    true: Distribution | None  # None if it cannot be known
     method: str
+    visited_error: float = math.nan  # Wasserstein-1, averaged over the states that the policy visits
+    worst_error: float = math.nan
+    calibration: np.ndarray | None = None
 
 
 def horizon(gamma: float) -> int:
-    """The steps after which a reward counts for less than a thousandth, but no more than 10,000."""
-    return 10_000 if gamma > 0.9993 else math.ceil(math.log(1e-3) / math.log(max(gamma, 1e-3)))
+    """The steps after which a reward is negligible, but no more than 10,000."""
+    return 10_000 if gamma > 0.9993 else math.ceil(math.log(NEGLIGIBLE) / math.log(max(gamma, NEGLIGIBLE)))
+
+
+def prediction(agent: Agent, choice: Choice) -> Distribution:
+    return agent.expected_from(choice)[choice.output]
 
 
 def compare_with_truth(agent: Agent, episodes: int) -> Comparison:
-    if agent.is_atari:
-        return sample_atari(agent, episodes)
-    with gym.make(agent.args.env_id, **json.loads(agent.args.env_kwargs)) as plain:
-        has_wrappers = bool(plain.spec and plain.spec.additional_wrappers)  # which a table knows nothing of
-    with agent.script.make_env(replace(agent.args, max_episode_steps=horizon(agent.args.gamma))) as env:
-        obs, info = agent.start_evaluation(env)
-        mask = agent.mask_in(info)
-        learned = agent.predict(obs)[agent.act(obs, mask) - agent.first_action]
-        if not has_wrappers and agent.args.gamma < 1 and has_table(env.unwrapped, mask is not None):
-            return Comparison(learned, *solve(agent, env.unwrapped, obs, mask is not None))
-        returns = [sample_return(agent, env, episode) for episode in range(episodes)]
-    return Comparison(learned, Distribution.of(*returns), f"{episodes} episodes")
+    rollouts = sample_forecasts(agent, episodes)
+    starts = [forecasts[0] for forecasts in rollouts]
+    sampled = Distribution.of(*(start.realised for start in starts))
+    curve = (
+        calibration_curve([each for forecasts in rollouts for each in forecasts]) if agent.has_distribution else None
+    )
+    if (walk := Walk.of(agent)) and (solved := solve(agent, walk)):
+        comparison, tolerance = solved
+        true = comparison.true
+        assert true
+        tolerance += 5 * true.sd() / math.sqrt(episodes) + NEGLIGIBLE * np.abs(true.values).max()
+        if abs(sampled.mean() - true.mean()) <= tolerance:  # or else the environment does not follow its table
+            return comparison._replace(calibration=curve)
+    learned = mixture([start.predicted for start in starts], [1 / episodes] * episodes)
+    if any(start.guessed > NEGLIGIBLE for start in starts):
+        return Comparison(learned, None, "unknown: episodes are cut short", calibration=curve)
+    return Comparison(learned, sampled, f"{episodes} episodes", calibration=curve)
 
 
-def has_table(base: Any, is_masked: bool) -> bool:
-    has_states = isinstance(base, TableEnv) or isinstance(base.observation_space, gym.spaces.Discrete)
-    is_whole = not getattr(base, "fickle_passenger", False) and (hasattr(base, "action_mask") or not is_masked)
-    return hasattr(base, "P") and has_states and is_whole
+def solve(agent: Agent, walk: Walk) -> tuple[Comparison, float] | None:
+    """The comparison, and a bound on the truth's error."""
+    gamma, depth = agent.args.gamma, min(len(walk.chain), horizon(agent.args.gamma))
+    if len(layers_from(walk.chain, walk.starts, depth + 1)) <= depth:  # every episode ends
+        returns, bound = finite_returns(walk.chain, walk.starts, gamma, depth)
+    elif gamma < 1 and len(walk.chain) <= 1000:
+        returns, bound = endless_returns(walk.chain, gamma)
+    else:
+        return None
+    counts = visits(walk.chain, walk.starts, agent.args.max_episode_steps)
+    learned = {node: prediction(agent, walk.choices[node]) for node in counts}
+    errors = np.array([wasserstein(learned[node], returns[node]) for node in counts])
+    weights = np.array(list(counts.values()))
+    worst = errors[weights >= min(SELDOM, weights.max())].max()
+    first, true = (mixture([part[node] for node in walk.starts], walk.starts.values()) for part in (learned, returns))
+    return Comparison(first, true, f"table, to within {bound:.2g}", np.average(errors, weights=weights), worst), bound
 
 
-def solve(agent: Agent, base: Any, start_obs: np.ndarray, is_masked: bool) -> tuple[Distribution, str]:
-    def policy(state: int) -> int:
-        obs = base.observation(state) if isinstance(base, TableEnv) else state
-        return agent.act(obs, base.action_mask(state) if is_masked else None)
-
-    start = base.state if isinstance(base, TableEnv) else int(base.observation_space.start + start_obs.argmax())
-    true, error_bound = evaluate_policy(base.P, policy, start, agent.args.gamma)
-    return true, f"table, to within {error_bound:.2g}"
-
-
-def sample_return(agent: Agent, env: Any, episode: int) -> float:
-    """The same start every time, and fresh luck after it."""
-    obs, info = agent.start_evaluation(env)
-    agent.script.seed_global_generators(episode)
-    env.unwrapped.np_random = np.random.default_rng(episode)
-    total, discount, is_over = 0.0, 1.0, False
-    while not is_over:
-        obs, reward, terminated, truncated, info = env.step(agent.act(obs, agent.mask_in(info)))
-        total, discount, is_over = total + discount * reward, discount * agent.args.gamma, terminated or truncated
-    return total
-
-
-def sample_atari(agent: Agent, episodes: int) -> Comparison:
-    """The emulator cannot be reseeded in mid-game, so prediction and truth are both pooled over many starts."""
-    steps = horizon(agent.args.gamma)
-    envs = agent.script.make_envs(replace(agent.args, max_episode_steps=steps + 100), episodes)
-    obs, info = envs.reset(seed=agent.evaluation_rng().integers(2**31, size=episodes))
-    predictions = [agent.predict(start)[agent.act(start)] for start in obs]
-    values, probs = map(np.concatenate, zip(*predictions, strict=True))
-    totals, discounts = np.zeros(episodes), np.ones(episodes)
-    for _ in range(steps):
-        lives = info["lives"].copy()
-        obs, rewards, terminated, _, info = envs.step(agent.script.greedy_actions(agent.network, obs, agent.args))
-        totals += discounts * np.clip(rewards, -1, 1)
-        discounts *= agent.args.gamma * ~(terminated | (agent.args.life_loss_ends_return & (info["lives"] < lives)))
-        if not discounts.any():
-            break
-    return Comparison(Distribution(values, probs / episodes), Distribution.of(*totals), f"{episodes} starts")
+def sample_forecasts(agent: Agent, episodes: int) -> list[list[Forecast]]:
+    """Ordinary episodes, which go on past the time limit until the returns of the steps before it are known."""
+    ahead, rng, luck = horizon(agent.args.gamma), agent.evaluation_rng(), np.random.default_rng(0)
+    scored, rollouts = min(agent.args.max_episode_steps, max(ahead, 100)), []
+    with agent.make_env(time_limit=scored + ahead + 10 * agent.is_atari) as env:  # its no-ops count towards the limit
+        for _ in range(episodes):
+            steps = list(play(agent, env, rng))
+            values, probs = prediction(agent, steps[-1].next_choice)  # stands in for whatever was cut off
+            realised, guessed, forecasts = float(luck.choice(values, p=probs / probs.sum())), 1.0, []
+            for t, step in reversed(list(enumerate(steps))):
+                realised, guessed = step.taught_reward + step.discount * realised, step.discount * guessed
+                if t < min(scored, 50) or (t < scored and t % 10 == 0):
+                    forecasts.append(Forecast(prediction(agent, step.choice), realised, guessed, 1 if t < 50 else 10))
+            rollouts.append(forecasts[::-1])
+    return rollouts

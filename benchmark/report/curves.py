@@ -1,5 +1,8 @@
 """A report's pictures."""
 
+import math
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -7,33 +10,44 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-import benchmark.pictures  # noqa: F401 (sets the style)
+from benchmark.pictures import wrap
 from benchmark.report.groups import Group
-from benchmark.report.stats import Estimate
+from benchmark.report.stats import Estimate, mean
 
 
-def draw_band(axes: Axes, curves: list[np.ndarray], color: str) -> None:
-    """The median over seeds, and their middle half, wherever every seed has data. Each curve is [points, 2]."""
+def draw_band(axes: Axes, curves: list[np.ndarray], **style: str) -> None:
+    """The median over seeds, and their middle half. Each curve's points are (step, x, y), and are matched by step."""
     curves = [curve for curve in curves if len(curve)]
     if not curves:
         return
-    x = np.unique(np.concatenate([curve[:, 0] for curve in curves]))
+    steps = np.unique(np.concatenate([curve[:, 0] for curve in curves]))
     start, end = max(curve[0, 0] for curve in curves), min(curve[-1, 0] for curve in curves)
-    x = x[(start <= x) & (x <= end)] if start <= end else np.median(x, keepdims=True)
-    low, median, high = np.percentile([np.interp(x, *curve.T) for curve in curves], [25, 50, 75], axis=0)
-    axes.plot(x, median, color=color, marker="o" if len(x) == 1 else None)
-    axes.fill_between(x, low, high, color=color, alpha=0.15, linewidth=0)
+    steps = steps[(start <= steps) & (steps <= end)] if start <= end else np.median(steps, keepdims=True)
+    xs, ys = ([np.interp(steps, curve[:, 0], curve[:, column]) for curve in curves] for column in (1, 2))
+    x, (low, median, high) = np.maximum.accumulate(np.median(xs, axis=0)), np.percentile(ys, [25, 50, 75], axis=0)
+    axes.plot(x, median, marker="o" if len(x) == 1 else None, **style)  # type: ignore[arg-type]
+    axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
 
 
 def plot_curves(path: Path, groups: list[Group], colors: dict[str, str], solved: float | None) -> None:
-    figure = Figure(figsize=(13, 4), layout="constrained")
+    """Of more than ten groups, which is more than there are colours, the ten best."""
+    title = groups[0].env_id + (": the ten best" if len(groups) > 10 else "")
+    if len(groups) > 10:
+        groups = sorted(groups, key=lambda group: -group.scores.mean())[:10]
+    if len({colors[group.label] for group in groups}) < len(groups):
+        colors = {group.label: f"C{i}" for i, group in enumerate(groups)}
+    labels = {group.label: wrap(group.label, 32) for group in groups}
+    height = max(4, 1 + 0.22 * sum(1 + label.count("\n") for label in labels.values()))
+    figure = Figure(figsize=(13, height), layout="constrained")
     by_step, by_time, training = figure.subplots(1, 3, sharey=True)
     for group in groups:
-        evaluations = [np.array(record.evaluations) for record in group.complete]
-        draw_band(by_step, [curve[:, [0, 2]] for curve in evaluations], colors[group.label])
-        draw_band(by_time, [curve[:, [1, 2]] for curve in evaluations], colors[group.label])
-        draw_band(training, [np.array(record.training) for record in group.complete], colors[group.label])
-    figure.legend(by_step.get_lines(), [group.label for group in groups], loc="outside right center", frameon=False)
+        style = {"color": colors[group.label], "label": labels[group.label]}
+        evaluations = [np.reshape(record.evaluations, (-1, 3)) for record in group.complete]
+        draw_band(by_step, [curve[:, [0, 0, 2]] for curve in evaluations], **style)
+        draw_band(by_time, evaluations, **style)
+        draw_band(training, [np.reshape(each.training, (-1, 2))[:, [0, 0, 1]] for each in group.complete], **style)
+    lines = by_step.get_lines()
+    figure.legend(lines, [str(line.get_label()) for line in lines], loc="outside right center", frameon=False)
     by_step.set(title="Evaluation", xlabel="steps", ylabel="return")
     by_time.set(title="Evaluation", xlabel="seconds")
     smooth = groups[0].complete[0].smooth
@@ -49,17 +63,49 @@ def plot_curves(path: Path, groups: list[Group], colors: dict[str, str], solved:
     if spread := np.ptp(heights):
         by_step.set_ylim(max(by_step.get_ylim()[0], heights.min() - 0.3 * spread), None)
         by_step.set_ylim(None, min(by_step.get_ylim()[1], heights.max() + 0.3 * spread))
-    figure.suptitle(groups[0].env_id)
+    figure.suptitle(title)
     figure.savefig(path)
 
 
 def plot_aggregate(path: Path, estimates: dict[str, Estimate], colors: dict[str, str]) -> None:
-    figure = Figure(figsize=(7, 1 + 0.4 * len(estimates)), layout="constrained")
+    labels = [wrap(label, 32) for label in estimates]
+    row_height = 0.2 + 0.2 * max(1 + label.count("\n") for label in labels)
+    figure = Figure(figsize=(8, min(1 + row_height * len(estimates), 200)), layout="constrained")
     axes = figure.subplots()
     for row, (label, (value, interval)) in enumerate(estimates.items()):
         axes.plot(value, row, "o", color=colors[label])
         if interval:
             axes.hlines(row, *interval, color=colors[label], linewidth=3, alpha=0.5)
-    axes.set_yticks(range(len(estimates)), list(estimates))
-    axes.set(xlabel="interquartile mean score (0 is random play, 1 is solved)", ylim=(len(estimates) - 0.5, -0.5))
+    axes.set_yticks(range(len(estimates)), labels)
+    axes.set(xlabel="mean score (0 is random play, 1 is solved)", ylim=(len(estimates) - 0.5, -0.5))
+    figure.savefig(path)
+
+
+def plot_grid(path: Path, groups: list[Group]) -> None:
+    """Score against each setting, with a line for each combination of the other settings."""
+    names = list(dict.fromkeys(name for group in groups for name in group.complete[0].grid))
+    columns, rows = min(len(names), 3), math.ceil(len(names) / 3)
+    figure = Figure(figsize=(1 + 4.5 * columns, 5 * rows), layout="constrained")
+    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
+    for axes, name in zip(panels, names, strict=False):
+        lines: dict[str, dict[str, Estimate]] = defaultdict(dict)
+        for group in groups:
+            if text := group.complete[0].grid.get(name):
+                lines[group.label.replace(f" {name}={text}", "", 1)][text] = mean(group.scores)
+        texts = sorted({text for line in lines.values() for text in line})
+        with suppress(ValueError):
+            texts = sorted(texts, key=float)
+        for i, (label, line) in enumerate(sorted(lines.items())):
+            places = [place for place, text in enumerate(texts) if text in line]
+            values = [line[texts[place]].value for place in places]
+            margins = [np.ptp(line[texts[place]].interval or 0) / 2 for place in places]
+            shift = 0.15 * (i + 0.5 - len(lines) / 2) / len(lines)  # so that the intervals do not hide each other
+            axes.errorbar(np.add(places, shift), values, margins, marker="o", elinewidth=1, label=wrap(label, 45))
+        axes.set_xticks(range(len(texts)), [wrap(text, 50 // len(texts) + 4) for text in texts])
+        axes.set(xlabel=name, ylabel="mean score")
+        if len(lines) <= 10:
+            axes.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.18))
+    for axes in panels[len(names) :]:
+        axes.set_axis_off()
+    figure.suptitle(groups[0].env_id)
     figure.savefig(path)

@@ -1,5 +1,8 @@
 """`python -m benchmark dashboard`: W&B workspaces that compare a sweep's runs."""
 
+import json
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +11,7 @@ import tyro
 
 from benchmark import UserError
 from benchmark.report.records import read_sweep
+from benchmark.sweep.folder import read_json
 
 SECTIONS = {
     "Returns": ["eval/episodic_return", "charts/episodic_return", "charts/episodic_length"],
@@ -21,16 +25,22 @@ class Dashboard:
     """Save a W&B workspace for each environment of a tracked sweep, with curves grouped by algorithm."""
 
     folder: tyro.conf.Positional[Path]  # a sweep that was run with --track
-    entity: str | None = None  # the W&B team or user (default: the runs', or else yours)
+    entity: str | None = None  # the W&B team or user (default: the runs', or WANDB_ENTITY, or yours)
     dry_run: bool = False  # build the workspaces and list them, but save nothing
 
     def main(self) -> int:
-        import wandb
-
+        """dashboards.json keeps each workspace's address, so that a second call updates it."""
+        urls = read_json(self.folder / "dashboards.json")
         try:
             for workspace in self.build():
-                print(workspace.name if self.dry_run else f"{workspace.name}: {workspace.save().url}")
-        except wandb.Error as error:
+                key = f"{workspace.entity}/{workspace.project}/{workspace.name}"
+                if not self.dry_run:
+                    urls[key] = save(workspace, urls.get(key))
+                    (self.folder / "dashboards.json").write_text(json.dumps(urls, indent=1))
+                print(workspace.name if self.dry_run else f"{workspace.name}: {urls[key]}")
+        except UserError:
+            raise
+        except Exception as error:  # W&B's errors share no base class
             raise UserError(f"W&B could not save the workspace: {error}") from None
         return 0
 
@@ -61,7 +71,9 @@ class Dashboard:
                 filters=[ws.Config("env_id") == env_id, ws.Metric("Group").isin(groups)],
                 groupby=[ws.Config("exp_name")],
             )
-            entity = self.entity or configs[0]["wandb_entity"] or self.default_entity()
+            entity = (
+                self.entity or configs[0]["wandb_entity"] or os.environ.get("WANDB_ENTITY") or self.default_entity()
+            )
             title = f"{self.folder.resolve().name}: {env_id}"
             workspaces.append(
                 ws.Workspace(entity, configs[0]["wandb_project_name"], title, sections, runset_settings=runs)
@@ -72,3 +84,11 @@ class Dashboard:
         import wandb
 
         return "" if self.dry_run else str(wandb.Api().default_entity)
+
+
+def save(workspace: Any, url: str | None) -> str:
+    with suppress(ValueError):  # it has been deleted
+        if url:
+            old = workspace.from_url(url)
+            old.sections, old.runset_settings, workspace = workspace.sections, workspace.runset_settings, old
+    return workspace.save().url

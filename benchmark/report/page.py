@@ -1,26 +1,31 @@
 """`python -m benchmark report` and `export`: a Markdown page, its pictures and a CSV."""
 
-from collections import defaultdict
+import json
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import tyro
 
+from benchmark.distributions.distribution import Distribution
 from benchmark.report import stats
 from benchmark.report.curves import plot_aggregate, plot_curves
-from benchmark.report.groups import Group, make_groups
+from benchmark.report.groups import Group, make_groups, varying
+from benchmark.report.ranking import rank_grid
 from benchmark.report.records import Record, export_sweep, read_sweep
 from benchmark.sweep.folder import safe_name
-from benchmark.text import escape, table, write_csv, write_page
+from benchmark.text import escape, figure, interval, table, write_csv, write_page
 
 Marks = dict[str, tuple[float, float]]
 METHOD = (
-    "A run's score is the mean return of its final network in the final evaluation. Brackets hold 95% bootstrap "
-    f"intervals over seeds: none is given for fewer than {stats.MIN_SEEDS} seeds, and with fewer than about 10 they "
-    "tend to be too narrow. Curves show the median over seeds and the middle half."
+    "A run's score is the mean return of its final network in the final evaluation. Brackets hold 95% t intervals "
+    f"over seeds, and none is given for fewer than {stats.MIN_SEEDS} seeds. They cannot foresee a kind of failure that "
+    "no seed showed. Curves show the median over seeds and the middle half."
 )
+MAX_UNDECIDED = 45  # with more pairs than this, only those with a winner are listed
 
 
 @dataclass
@@ -34,8 +39,9 @@ class Report:
     def main(self) -> int:
         records, marks = read_sweep(self.folder, self.smooth)
         groups = make_groups(records, self.pool_versions)
-        colors = {label: f"C{i}" for i, label in enumerate(dict.fromkeys(group.label for group in groups))}
+        colors = {label: f"C{i % 10}" for i, label in enumerate(dict.fromkeys(group.label for group in groups))}
         page = [f"# {escape(self.folder.resolve().name)}", METHOD, *caveats(records, self.pool_versions)]
+        page += repeated_seeds(groups)
         page += aggregate(self.folder, groups, marks, colors) + head_to_head(groups)
         for env_id in dict.fromkeys(group.env_id for group in groups):
             members = [group for group in groups if group.env_id == env_id]
@@ -43,7 +49,8 @@ class Report:
             scores = score_table(members, solved)
             print(f"\n{env_id}\n{scores}")
             page += [f"## {escape(env_id)}", scores]
-            if finished := [group for group in members if group.complete]:
+            page += rank_grid(self.folder, members)
+            if finished := [group for group in members if any(record.evaluations for record in group.complete)]:
                 picture = f"curves-{safe_name(env_id)}.png"
                 plot_curves(self.folder / picture, finished, colors, solved)
                 page.append(f"![Learning curves]({picture})")
@@ -68,11 +75,6 @@ class Export:
         return Report(self.to, self.pool_versions).main()
 
 
-def show(estimate: stats.Estimate, style: str) -> str:
-    value, interval = estimate
-    return f"{value:{style}}" + (f" ({interval[0]:{style}} to {interval[1]:{style}})" if interval else "")
-
-
 def caveats(records: list[Record], pool_versions: bool) -> list[str]:
     page = []
     if len({record.seed for record in records}) == 1:
@@ -83,8 +85,28 @@ def caveats(records: list[Record], pool_versions: bool) -> list[str]:
     if left_out := [record for record in records if record.status != "complete"]:
         rows = [(record.env_id, record.variant, record.seed, record.status, record.note) for record in left_out]
         page += ["## Runs without a result", "No figure below includes these."]
-        page.append(table(["environment", "variant", "seed", "status", "last lines"], rows))
+        page.append(table(["environment", "variant", "seed", "status", "cause"], rows))
+    if flawed := [record for record in records if record.status == "complete" and record.note]:
+        rows = [
+            (record.env_id, record.variant, record.seed, Path(record.folder).name, record.note) for record in flawed
+        ]
+        page += ["## Runs without curves", "Their scores still count."]
+        page.append(table(["environment", "variant", "seed", "folder", "cause"], rows))
+    for record in records:
+        if record.note and record.status != "failed":
+            print(f"{record.folder or record.variant}: {record.note}")
     return page
+
+
+def repeated_seeds(groups: list[Group]) -> list[str]:
+    rows = []
+    for group in groups:
+        repeats = Counter(record.seed for record in group.complete)
+        for record in (record for record in group.complete if repeats[record.seed] > 1):
+            rows.append([group.env_id, group.label, record.seed, Path(record.folder).name, figure(record.score)])
+    advice = "A seed that was run again is no new evidence, so its runs are averaged and count once."
+    header = ["environment", "variant", "seed", "folder", "score"]
+    return ["## Repeated seeds", advice, table(header, rows)] if rows else []
 
 
 def stale_runs(records: list[Record]) -> list[str]:
@@ -98,19 +120,27 @@ def stale_runs(records: list[Record]) -> list[str]:
 
 
 def score_table(groups: list[Group], solved: float | None) -> str:
+    """Where any run has --cvar, every variant gets its CVaR at that level."""
+    alphas = sorted({record.config.get("cvar", 1) for group in groups for record in group.records} - {1})
     rows = []
     for group in groups:
         scores = group.scores
         row = [group.label, f"{len(scores)} of {len({record.seed for record in group.records})}"]
         if len(scores):
-            style = ".1f" if np.abs(scores).max() >= 10 else ".3f"
-            seconds = np.median([record.seconds for record in group.complete])
-            row += [show(stats.mean(scores), style), " ".join(f"{x:{style}}" for x in scores), f"{seconds:.0f}"]
+            tails = [group.by_seed(partial(cvar, alpha=alpha)) for alpha in alphas]
+            row += [interval(*stats.mean(figures)) for figures in (scores, *tails)]
+            row.append(" ".join(figure(score, np.abs(scores).max()) for score in scores))
+            row.append(f"{np.median([record.seconds for record in group.complete]):.0f}")
         else:
-            row += ["no result", "", ""]
+            row += ["no result", *[""] * (2 + len(alphas))]
         rows.append(row if solved is None else [*row, f"{(scores >= solved).sum()}"])
-    header = ["variant", "seeds", "mean score", "each seed", "median seconds"]
-    return table(header if solved is None else [*header, f"seeds at {solved:g} or more"], rows)
+    header = ["variant", "seeds", "mean score", *(f"CVaR at {alpha:g}" for alpha in alphas)]
+    header += ["each seed", "median seconds", *([] if solved is None else [f"seeds at {solved:.10g} or more"])]
+    return table(header, rows)
+
+
+def cvar(record: Record, alpha: float) -> float:
+    return Distribution.of(*record.eval_returns).cvar(alpha)
 
 
 def scores_by_label(groups: list[Group]) -> dict[str, dict[str, np.ndarray]]:
@@ -128,37 +158,52 @@ def aggregate(folder: Path, groups: list[Group], marks: Marks, colors: dict[str,
     estimates, rows = {}, []
     for label, scores in scores_by_label(groups).items():
         if missing := [env_id for env_id in env_ids if env_id not in scores]:
-            rows.append([label, f"none: no result on {', '.join(missing)}", ""])
+            rows.append([label, f"none: no result on {', '.join(missing)}", "", ""])
             continue
         scaled = [(scores[env_id] - marks[env_id][0]) / (marks[env_id][1] - marks[env_id][0]) for env_id in env_ids]
-        estimates[label] = stats.interquartile_mean(scaled)
+        estimates[label] = stats.mean(*scaled)
         runs = np.concatenate(scaled)
-        rows.append([label, show(estimates[label], ".3f"), f"{(runs >= 1).sum()} of {len(runs)}"])
+        middle = figure(stats.interquartile_mean(scaled))
+        rows.append([label, interval(*estimates[label]), middle, f"{(runs >= 1).sum()} of {len(runs)}"])
     page = ["## Across environments", f"Scores on {escape(', '.join(env_ids))}, from 0 (random play) to 1 (solved)."]
-    page.append(table(["variant", "interquartile mean", "runs solved"], rows))
+    page.append(table(["variant", "mean", "interquartile mean", "runs solved"], rows))
     if estimates:
         plot_aggregate(folder / "aggregate.png", estimates, colors)
-        page.append("![Interquartile means](aggregate.png)")
+        page.append("![Mean scores](aggregate.png)")
     return page
 
 
 def head_to_head(groups: list[Group]) -> list[str]:
-    rows = []
+    pairs = {}
     for (first, ours), (second, theirs) in combinations(scores_by_label(groups).items(), 2):
-        if pairs := [(ours[env_id], theirs[env_id]) for env_id in ours if env_id in theirs]:
-            estimate = stats.probability_of_improvement(pairs)
-            low, high = np.round(estimate.interval or (0, 1), 2)  # as shown
-            verdict = f"{first} ahead" if low > 0.5 else f"{second} ahead" if high < 0.5 else "no clear difference"
-            rows.append(
-                [first, second, len(pairs), show(estimate, ".2f"), verdict if estimate.interval else "too few seeds"]
-            )
-    if not rows:
-        return []
+        if shared := [(ours[env_id], theirs[env_id]) for env_id in ours if env_id in theirs]:
+            pairs[first, second] = shared
+    rows = []
+    for (names, shared), contest in zip(pairs.items(), stats.contests(list(pairs.values())), strict=True):
+        p_value = "" if contest.p_value is None else f"{contest.p_value:.2g}"
+        rows.append([*names, len(shared), f"{contest.chance:.2f}", p_value, verdict(contest, *names)])
     method = (
         "The chance that a run of A scores above a run of B, averaged over the environments that both finished. A tie "
-        "counts half. One is called ahead when the interval leaves out 0.5, with no allowance for the number of pairs."
+        "counts half. The p-values are from permutation tests, and allow for the number of pairs (Holm), so among "
+        "variants that are really alike, the chance that any is called ahead is at most 5%."
     )
-    return ["## Head to head", method, table(["A", "B", "environments", "P(A beats B)", "verdict"], rows)]
+    if len(rows) > MAX_UNDECIDED:
+        decided = [row for row in rows if str(row[-1]).endswith(" ahead")]
+        rows = decided or rows[:1]
+        method += (
+            f" Of the {len(pairs)} pairs, {len(decided)} have a winner, and only those or else the first are shown."
+        )
+    header = ["A", "B", "environments", "P(A beats B)", "p-value", "verdict"]
+    return ["## Head to head", method, table(header, rows)] if rows else []
+
+
+def verdict(contest: stats.Contest, first: str, second: str) -> str:
+    if contest.p_value is None:
+        return f"too few seeds: it takes at least {contest.seeds_needed}"
+    if contest.p_value <= stats.ERROR_RATE:
+        return f"{first if contest.chance > 0.5 else second} ahead"
+    is_within_reach = contest.seeds_needed and contest.seeds_needed <= 1000
+    return "no clear difference" + (f": about {contest.seeds_needed} seeds would tell" if is_within_reach else "")
 
 
 def provenance(records: list[Record]) -> str:
@@ -171,18 +216,18 @@ def provenance(records: list[Record]) -> str:
 
 
 def write_results(path: Path, groups: list[Group]) -> None:
+    """One row for each run, with a column for each setting that varies."""
+    settings = (record.settings for group in groups for record in group.records)
+    names = [name for name in varying(settings) if name not in ("env_id", "exp_name")]
+    header = ["env_id", "variant", "seed", "status", "score", "episodes", "steps", "seconds", "script_version"]
     rows = []
     for group in groups:
         for record in group.records:
             row: list[object] = [group.env_id, group.label, record.seed, record.status]
             if record.status == "complete":
-                row += [
-                    record.score,
-                    len(record.eval_returns),
-                    record.config["total_timesteps"],
-                    round(record.seconds, 1),
-                ]
-                row += [record.version]
-            rows.append(row + [""] * (9 - len(row)))
-    header = ["env_id", "variant", "seed", "status", "score", "episodes", "steps", "seconds", "script_version"]
-    write_csv(path, header, rows)
+                steps, seconds = record.config["total_timesteps"], round(record.seconds, 1)
+                row += [record.score, len(record.eval_returns), steps, seconds, record.version]
+            own = [record.config.get(name, "") for name in names]
+            cells = [json.dumps(value) if isinstance(value, list) else value for value in own]
+            rows.append(row + [""] * (len(header) - len(row)) + cells)
+    write_csv(path, header + names, rows)

@@ -1,6 +1,7 @@
 """Read what a sweep's runs came to, from their folders or from an export."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,8 @@ class Record:
     env_id: str
     seed: int
     script: str
-    status: str  # complete, failed, unfinished or missing
-    note: str = ""  # why it failed
+    status: str  # complete, failed, damaged, unfinished or missing
+    note: str = ""  # why it failed, or what is wrong with its files
     folder: str = ""  # an export has none
     flags: list[str] = field(default_factory=list)
     commit: str | None = None
@@ -32,6 +33,7 @@ class Record:
     evaluations: list[list[float]] = field(default_factory=list)  # [step, seconds, mean return]
     training: list[list[float]] = field(default_factory=list)  # [step, mean return of the episodes since the last]
     smooth: int = 0  # if above 0, each of those means is instead over this many episodes up to its step
+    grid: dict[str, str] = field(default_factory=dict)
 
     @property
     def score(self) -> float:
@@ -47,33 +49,76 @@ class Record:
         return "+".join(digest[:8] for digest in self.config["source_hashes"])
 
     @property
+    def env_version(self) -> str:
+        return "+".join(digest[:8] for digest in self.config.get("env_hashes", []))
+
+    @property
     def is_stale(self) -> bool:
         current = source_hash(self.script)
         return bool(self.config and current) and self.config["source_hashes"] != [current]
 
 
 def run_folders(folder: Path) -> list[Path]:
-    """Every run at or below `folder`, but for those that a sweep has set aside."""
-    paths = sorted(path.parent for path in folder.rglob("metrics.jsonl"))
-    paths = [path for path in paths if "superseded" not in path.relative_to(folder).parts]
-    return [path for path in paths if "source_hashes" in read_json(path / "config.json")]
+    """Every run at or below `folder`, through links too, but for those that a sweep has set aside."""
+    found, seen = [], set()
+    for parent, children, files in os.walk(folder, followlinks=True):
+        path = Path(parent)
+        is_new = path.resolve() not in seen
+        seen.add(path.resolve())
+        children[:] = sorted(set(children) - {"superseded"}) if is_new else []
+        if is_new and "config.json" in files and is_run(path):
+            found.append(path)
+    return found
+
+
+def is_run(folder: Path) -> bool:
+    try:
+        config = read_json(folder / "config.json")
+        return isinstance(config, dict) and "source_hashes" in config
+    except UserError:  # a damaged run is still a run
+        return (folder / "metrics.jsonl").exists()
 
 
 def read_run(folder: Path, job: Job | None = None, smooth: int = 0) -> Record:
-    config, result = read_json(folder / "config.json"), read_json(folder / "result.json")
+    """A bad file is noted in the record, so that it stops no other run from being reported."""
+    config, result, note = {}, {}, ""
+    try:
+        config = read_json(folder / "config.json")
+        result = read_json(folder / "result.json") if config else {}
+    except UserError as error:
+        note = str(error).replace(f"{folder}{os.sep}", "")
     if job is None:
-        job = Job(config["exp_name"], config["script"], config["env_id"], config["seed"], {})
-    status = "complete" if result else "unfinished" if config else "missing"
-    record = Record(job.variant, job.env_id, job.seed, job.script, status, config=config, commit=job.commit)
+        names: dict[str, Any] = {"exp_name": folder.name, "script": "", "env_id": "unknown", "seed": 0} | config
+        job = Job(names["exp_name"], names["script"], names["env_id"], names["seed"], {})
+    status = "damaged" if note else "complete" if result else "unfinished" if config else "missing"
+    record = Record(job.variant, job.env_id, job.seed, job.script, status, note, config=config, commit=job.commit)
     record.folder, record.flags, record.smooth = str(folder), flag_words(essential(job.flags)), smooth
+    record.grid = job.grid
     if result:
         record.eval_returns, record.seconds = result["eval_returns"], result["seconds"]
-        record.evaluations, record.training = read_curves(folder, result["steps"], smooth)
+        try:
+            record.evaluations, record.training = read_curves(folder, result["steps"], smooth)
+        except UserError as error:
+            record.note = str(error).replace(f"{folder}{os.sep}", "")
     return record
 
 
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """A run that is still going, or was killed, may have written half of its last row."""
+    path = folder / "metrics.jsonl"
+    try:
+        text = path.read_text()
+        return list(map(json.loads, text.splitlines() if (folder / "result.json").exists() else text.split("\n")[:-1]))
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing") from None
+    except ValueError:
+        raise UserError(f"{path} is damaged") from None
+
+
 def read_curves(folder: Path, steps: int, smooth: int) -> tuple[list[list[float]], list[list[float]]]:
-    rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    rows = read_metrics(folder)
+    if not any(row["global_step"] == steps and "eval/episodic_return" in row for row in rows[-9:]):
+        raise UserError(f"{folder / 'metrics.jsonl'} has been cut short")
 
     def column(metric: str) -> np.ndarray:
         return np.array([(row["global_step"], row[metric]) for row in rows if metric in row]).reshape(-1, 2).T
@@ -105,14 +150,18 @@ def read_sweep(folder: Path, smooth: int = 0) -> tuple[list[Record], dict[str, t
     for job in sweep.jobs.values():
         record = read_run(sweep.run_dir(job), job, smooth)
         last_lines = sweep.last_lines(job, 2)
-        if record.status != "complete" and last_lines and FAILED in last_lines[-1]:
+        if record.status in ("unfinished", "missing") and last_lines and FAILED in last_lines[-1]:
             record.status, record.note = "failed", " ".join(last_lines)
         records.append(record)
-    planned = {sweep.run_dir(job) for job in sweep.jobs.values()}
-    records += [read_run(path, smooth=smooth) for path in run_folders(folder) if path not in planned]
+    planned = {sweep.run_dir(job).resolve() for job in sweep.jobs.values()}
+    records += [read_run(path, smooth=smooth) for path in run_folders(folder) if path.resolve() not in planned]
     if not records:
         raise UserError(f"there are no runs in {folder}")
     return records, sweep.marks
+
+
+def six_digits(points: list[list[float]]) -> list[list[float]]:
+    return [[step, *(float(f"{value:.6g}") for value in values)] for step, *values in points]
 
 
 def export_sweep(source: Path, target: Path, smooth: int) -> None:
@@ -125,8 +174,8 @@ def export_sweep(source: Path, target: Path, smooth: int) -> None:
         record.folder = ""
         record.config.pop("run_dir", None)
         record.script = record.script if record.script in BUILT_IN else Path(record.script).name
-        record.evaluations = np.round(record.evaluations, 2).tolist()
-        record.training = np.round(record.training, 2).tolist()
+        record.evaluations = six_digits(record.evaluations)
+        record.training = six_digits(record.training)
         lines.append(asdict(record))
     target.mkdir(parents=True, exist_ok=True)
     (target / EXPORT).write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))

@@ -22,14 +22,35 @@ def load_tensors(path: Path) -> dict[str, Any]:
 
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         if archive.testzip() is None:
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     raise UserError(f"{path} is damaged")
+
+
+def load_weights(folder: Path) -> tuple[dict[str, Any], int]:
+    """The final network and 0, or else the latest checkpoint's network and its step."""
+    if not (folder / "config.json").exists():
+        raise UserError(f"{folder} is not the folder of a run")
+    if (folder / "model.pt").exists():
+        return load_tensors(folder / "model.pt"), 0
+    if not (folder / "checkpoint.pt").exists():
+        raise UserError(f"{folder} has no network: its run has not reached a checkpoint")
+    saved = load_tensors(folder / "checkpoint.pt")
+    return saved["q_network"], saved["step"]
 
 
 def upgrade_config(script: Any, config: dict[str, Any]) -> dict[str, Any]:
     settings = {"subtract_background": False} | config | AS_IN_FORMAT_1  # the earliest Atari runs lack that one
     own_settings = {name: value for name, value in settings.items() if hasattr(script.Args, name)}
     return config | own_settings | {"format_version": RUN_FORMAT}
+
+
+def stored_spaces(script: Any, args: Any) -> dict[str, Any]:
+    """So that the run no longer needs its environment."""
+    if hasattr(script, "make_envs"):
+        return {}
+    with script.make_env(args) as env:
+        spaces = env.get_wrapper_attr("own_space"), env.observation_space, env.action_space
+    return {"spaces": [script.outline(space) for space in spaces]}
 
 
 def input_scale(script: Any, args: Any) -> tuple[np.ndarray, np.ndarray]:

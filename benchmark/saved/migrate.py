@@ -12,7 +12,14 @@ from typing import IO, Any
 import tyro
 
 from benchmark import UserError
-from benchmark.saved.formats import RUN_FORMAT, load_tensors, upgrade_checkpoint, upgrade_config, upgrade_weights
+from benchmark.saved.formats import (
+    RUN_FORMAT,
+    load_tensors,
+    stored_spaces,
+    upgrade_checkpoint,
+    upgrade_config,
+    upgrade_weights,
+)
 from benchmark.scripts import import_script
 from benchmark.sweep.folder import job_of, read_json, script_of
 
@@ -32,7 +39,7 @@ class Migrate:
         for folder in folders:
             try:
                 print(f"{folder}: {migrate_run(folder)}")
-            except (UserError, OSError, SystemExit) as error:
+            except (UserError, OSError, SystemExit, ImportError) as error:
                 print(f"Error: {folder} is not migrated: {error}", file=sys.stderr)
                 failures += 1
         return 2 if failures else 0
@@ -50,6 +57,7 @@ def migrate_run(folder: Path) -> str:
         return f"left as it is, since {script.__file__} reads that format"
     config = upgrade_config(script, config)
     args = script.Args(**{name: value for name, value in config.items() if hasattr(script.Args, name)})
+    config |= stored_spaces(script, args)
     with not_running(folder):
         upgrades = {"checkpoint.pt": upgrade_checkpoint, "model.pt": upgrade_weights}
         contents = {name: load_tensors(folder / name) for name in upgrades if (folder / name).exists()}

@@ -1,5 +1,6 @@
 """Turn what a user hands to an agent into the batch that its network takes."""
 
+import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,25 @@ import gymnasium as gym
 import numpy as np
 
 from benchmark import UserError
+
+
+def space_from(outline: list) -> Any:
+    """The space that config.json outlines, or None if it has a part that only the environment can flatten."""
+    kind, content = outline
+    if kind in ("Dict", "Tuple"):
+        parts = [space_from(part) for part in content.values()]
+        try:
+            keys = list(map(ast.literal_eval, content))
+        except (ValueError, SyntaxError):
+            return None
+        if any(part is None for part in parts):
+            return None
+        return gym.spaces.Dict(list(zip(keys, parts, strict=True))) if kind == "Dict" else gym.spaces.Tuple(parts)
+    if kind == "Discrete":
+        return gym.spaces.Discrete(content["n"], start=content["start"])
+    if kind == "MultiDiscrete":
+        return gym.spaces.MultiDiscrete(content["nvec"], start=content["start"])
+    return gym.spaces.Box(-np.inf, np.inf, tuple(content["shape"])) if kind in ("Box", "MultiBinary") else None
 
 
 def is_one(obs: Any, space: gym.Space) -> bool:

@@ -11,8 +11,9 @@ class Script(NamedTuple):
 
 class Match(NamedTuple):
     part: str
+    library: str
     peer_name: str
-    peer: Script | dict[str, Any]  # one of CleanRL's scripts, or the arguments of peer_sb3.train
+    peer: Script | dict[str, Any]  # one of CleanRL's scripts, or the arguments of `train` in peer_<library>.py
     ours: list[Script]
 
 
@@ -66,22 +67,36 @@ def atari_runs(name: str, own_flags: str = "") -> list[Script]:
     return [Script(name, f"{OURS_ATARI} {own_flags} {flags}", flags) for flags in ("", "--num-envs 1", "--bf16")]
 
 
+def tianshou_match(name: str, size: int, own_flags: str) -> Match:
+    peer = dict(SB3_VECTOR, algorithm=name, size=size)
+    return Match("equal", "tianshou", f"Tianshou {name.upper()}", peer, [Script(name, f"{OURS_VECTOR} {own_flags}")])
+
+
 MATCHES = [
     Match(
         "equal",
+        "sb3",
         "SB3 DQN",
         dict(SB3_VECTOR, algorithm="dqn", policy_kwargs=dict(net_arch=[128, 128])),
         [Script("dqn", OURS_VECTOR)],
     ),
     Match(
         "equal",
+        "sb3",
         "sb3-contrib QR-DQN",
         dict(SB3_VECTOR, algorithm="qrdqn", policy_kwargs=dict(net_arch=[128, 128], n_quantiles=50)),
         [Script("qrdqn", f"{OURS_VECTOR} --n-quantiles 50 --kappa 1 --no-learn-tails")],
     ),
-    Match("equal", "CleanRL C51", Script("c51", CLEANRL_VECTOR), [Script("c51", OURS_AS_CLEANRL)]),
-    Match("solve", "rl-zoo QR-DQN", dict(RL_ZOO_CARTPOLE, algorithm="qrdqn", eval_episodes=100), [Script("qrdqn")]),
-    Match("solve", "CleanRL C51", Script("c51", "--total-timesteps 500000"), [Script("c51")]),
-    Match("atari", "sb3-contrib QR-DQN", dict(SB3_ATARI, algorithm="qrdqn"), atari_runs("qrdqn_atari", "--kappa 1")),
-    Match("atari", "CleanRL C51", Script("c51_atari", ATARI), atari_runs("c51_atari")),
+    Match("equal", "cleanrl", "CleanRL C51", Script("c51", CLEANRL_VECTOR), [Script("c51", OURS_AS_CLEANRL)]),
+    tianshou_match("c51", 51, "--n-atoms 51 --v-min 0 --v-max 100 --double-q"),  # its agents are all Double
+    tianshou_match("qrdqn", 50, "--n-quantiles 50 --kappa 1 --no-learn-tails --double-q"),
+    tianshou_match("iqn", 32, "--kappa 1 --no-learn-tails --no-share-taus --no-silu --double-q"),
+    Match(
+        "solve", "sb3", "rl-zoo QR-DQN", dict(RL_ZOO_CARTPOLE, algorithm="qrdqn", eval_episodes=100), [Script("qrdqn")]
+    ),
+    Match("solve", "cleanrl", "CleanRL C51", Script("c51", "--total-timesteps 500000"), [Script("c51")]),
+    Match(
+        "atari", "sb3", "sb3-contrib QR-DQN", dict(SB3_ATARI, algorithm="qrdqn"), atari_runs("qrdqn_atari", "--kappa 1")
+    ),
+    Match("atari", "cleanrl", "CleanRL C51", Script("c51_atari", ATARI), atari_runs("c51_atari")),
 ]

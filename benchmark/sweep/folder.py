@@ -43,10 +43,14 @@ class Job:
     seed: int
     flags: Flags
     commit: str | None = None
+    grid: dict[str, str] = field(default_factory=dict)  # its place in a grid; `flags` includes these
 
     @property
     def name(self) -> str:
-        return f"{safe_name(self.env_id)}__{safe_name(self.variant)}__{self.seed}"
+        variant = safe_name(self.variant)
+        if self.grid and len(variant) > 120:  # a file's name has at most 255 bytes
+            variant = f"{variant[:110]}-{zlib.crc32(variant.encode()):08x}"
+        return f"{safe_name(self.env_id)}__{variant}__{self.seed}"
 
 
 @dataclass

@@ -11,9 +11,10 @@ from benchmark import UserError
 from benchmark.report.page import Report
 from benchmark.scripts import commit_of, parse_flags
 from benchmark.sweep.folder import Job, Sweep, editing
+from benchmark.sweep.grid import flags_at, grid_from_words, name_at, points
 from benchmark.sweep.local import run_locally
 from benchmark.sweep.slurm import SlurmOptions, require_slurm, run_on_slurm
-from benchmark.sweep.suite import Suite, load_suite, suggestion, suite_of_scripts
+from benchmark.sweep.suite import Suite, Task, load_suite, suggestion, suite_of_scripts
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Run:
     variants: list[str] = field(default_factory=list)  # run only these of the suite's variants
     env_ids: list[str] = field(default_factory=list)  # the environments (default: the suite's)
     seeds: list[int] = field(default_factory=list)  # the seeds (default: the suite's, or 1 2 3)
+    grid: list[str] = field(default_factory=list)  # try every combination, as in learning-rate=1e-3,1e-2 n-atoms=11,51
     out: Path | None = None  # the sweep's folder (default: sweeps/SUITE, or sweeps/default)
     workers: int = 1  # runs at once, on one thread each
     dry_run: bool = False  # print the commands and start nothing
@@ -44,7 +46,8 @@ class Run:
         jobs = self.plan(suite, folder)
         sweep = Sweep.load(folder)
         to_set_aside = self.check_earlier_runs(sweep, jobs)
-        to_run = [job for job in jobs if job in to_set_aside or not sweep.is_complete(job)]
+        left = {job.name for job in to_set_aside} | {job.name for job in jobs if not sweep.is_complete(job)}
+        to_run = [job for job in jobs if job.name in left]
         print(f"{len(jobs)} runs in {folder}: {len(jobs) - len(to_run)} complete, {len(to_run)} to run.", flush=True)
         if self.dry_run:
             for job in to_run:
@@ -54,7 +57,7 @@ class Run:
         with editing(folder) as sweep:
             for job in to_set_aside:
                 sweep.set_aside(job)
-            sweep.jobs |= {job.name: job for job in jobs if job in to_run or job.name not in sweep.jobs}
+            sweep.jobs |= {job.name: job for job in jobs if job.name in left or job.name not in sweep.jobs}
             sweep.marks |= {env_id: task.marks for env_id, task in suite.envs.items() if task.marks}
         if self.slurm and to_run:
             run_on_slurm(sweep, to_run, self.cluster)
@@ -78,6 +81,7 @@ class Run:
         for name in self.variants:
             if name not in suite.variants:
                 raise UserError(f"there is no variant {name}{suggestion(name, suite.variants)}")
+        suite.grid |= grid_from_words(self.grid)
         return suite
 
     def plan(self, suite: Suite, folder: Path) -> list[Job]:
@@ -87,19 +91,27 @@ class Run:
         suite.check_flags(extra)
         variants = {name: suite.variants[name] for name in self.variants or suite.variants}
         commits = {name: commit_of(variant.script) for name, variant in variants.items()}
-        return [
-            Job(name, variant.script, env_id, seed, suite.flags_for(variant, env_id, extra), commits[name])
-            for seed in dict.fromkeys(self.seeds or suite.seeds)
-            for env_id in dict.fromkeys(self.env_ids or suite.envs)
-            for name, variant in variants.items()
-        ]
+        jobs = []
+        for env_id in dict.fromkeys(self.env_ids or suite.envs):
+            task = suite.envs.get(env_id, Task())
+            seeds = dict.fromkeys(self.seeds or task.seeds or suite.seeds)
+            for name in (name for name in variants if self.variants or name in (task.variants or variants)):
+                script = variants[name].script
+                for point in points(suite.grid, script):
+                    flags = suite.flags_for(variants[name], env_id, flags_at(point) | extra)
+                    for turn, seed in enumerate(seeds):
+                        jobs.append(
+                            (turn, Job(name_at(name, point), script, env_id, seed, flags, commits[name], point))
+                        )
+        return [job for _, job in sorted(jobs, key=lambda pair: pair[0])]
 
     def check_earlier_runs(self, sweep: Sweep, jobs: list[Job]) -> list[Job]:
         """Refuses to mix old runs with new ones unasked. Gives the runs to set aside."""
         stale = [job for job in jobs if sweep.is_stale(job)]
         to_set_aside = stale if self.stale == "rerun" else []
+        set_aside = {job.name for job in to_set_aside}
         for job in jobs:
-            if job not in to_set_aside:
+            if job.name not in set_aside:
                 sweep.require_same_flags(job)
         if stale:
             print("Made by another version of their script:", *(job.name for job in stale), sep="\n    ")

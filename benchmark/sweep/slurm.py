@@ -16,8 +16,11 @@ from benchmark.sweep.local import run_locally
 @dataclass
 class SlurmOptions:
     partition: str | None = None  # the partition (default: the cluster's)
+    account: str | None = None  # the account to charge (default: yours)
+    qos: str | None = None  # the quality of service (default: the account's)
+    cpus: int = 1  # cores for each job; a script uses more than one only with -- --num-threads
     minutes: int = 240  # time limit of a job; one that reaches it is requeued and resumes
-    memory_gb: int = 4  # memory for each job; Atari with a 1M replay needs 10
+    memory_gb: int = 4  # memory for each job; Atari with a 1M replay needs 3 to 9, by the game
     gpus: int = 0  # GPUs for each job
     parallel: int = 256  # most jobs running at once
 
@@ -56,7 +59,9 @@ def run_on_slurm(sweep: Sweep, jobs: list[Job], options: SlurmOptions) -> None:
         time=options.minutes,
         mem=f"{options.memory_gb}G",
         gpus_per_node=options.gpus or None,
-        cpus_per_task=1,
+        account=options.account,
+        qos=options.qos,
+        cpus_per_task=options.cpus,
         array_parallelism=options.parallel,
         additional_parameters={"requeue": True},
     )

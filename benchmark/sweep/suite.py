@@ -11,9 +11,11 @@ from typing import Any
 
 from benchmark import UserError
 from benchmark.scripts import Flags, accepted_flags, find_script, parse_flags
+from benchmark.sweep.grid import Grid, flags_at, grid_from_table
 
 SUITES = Path(__file__).parent.parent / "suites"
 SET_BY_THE_RUNNER = ("env_id", "seed", "exp_name", "run_dir")
+NUMBER = int, float
 KINDS: dict[object, str] = {list: "a list", str: "a string", dict: "a table"}
 
 
@@ -27,6 +29,8 @@ class Variant:
 class Task:
     flags: Flags = field(default_factory=dict)
     marks: tuple[float, float] | None = None  # the returns of random play and of a solved task
+    variants: list[str] | None = None  # the only ones that run on it
+    seeds: list[int] | None = None  # in place of the suite's
 
 
 @dataclass
@@ -35,15 +39,20 @@ class Suite:
     envs: dict[str, Task]
     seeds: list[int]
     flags: Flags = field(default_factory=dict)
+    grid: Grid = field(default_factory=dict)
 
     def flags_for(self, variant: Variant, env_id: str, extra: Flags) -> Flags:
-        """Later sources win: suite, environment, variant, command line. A script gets only the flags it has."""
+        """Later sources win: suite, environment, variant, grid or command line. A script gets only the flags it has."""
         flags = self.flags | self.envs.get(env_id, Task()).flags | variant.flags | extra
         return {name: words for name, words in flags.items() if words[0] in accepted_flags(variant.script)}
 
     def check_flags(self, extra: Flags) -> None:
         scripts = [variant.script for variant in self.variants.values()]
-        for flags in (self.flags, extra, *(task.flags for task in self.envs.values())):
+        in_grid = [flags_at({name: text}) for name, values in self.grid.items() for text in values]
+        for flags in in_grid:
+            if twice := flags.keys() & extra.keys():
+                raise UserError(f"{extra[twice.pop()][0]} is in the grid, so it cannot also be given after --")
+        for flags in (self.flags, extra, *in_grid, *(task.flags for task in self.envs.values())):
             require_accepted(flags, scripts)
         for variant in self.variants.values():
             require_accepted(variant.flags, [variant.script])
@@ -82,22 +91,29 @@ def load_suite(name: str) -> Suite:
 
 
 def parse_suite(top: dict[str, Any], folder: Path) -> Suite:
-    check_table(top, "the suite", seeds=list, flags=str, variants=dict, envs=dict)
-    seeds = top.get("seeds", [1, 2, 3])
-    if not seeds or any(type(seed) is not int for seed in seeds):
-        raise UserError(f"seeds must be a list of whole numbers, not {seeds}")
-    suite = Suite({}, {}, seeds, flags_of(top))
+    check_table(top, "the suite", seeds=list, flags=str, variants=dict, envs=dict, grid=dict)
+    suite = Suite({}, {}, seeds_of(top) or [1, 2, 3], flags_of(top), grid_from_table(top.get("grid", {})))
     for name, table in top.get("variants", {}).items():
         check_table(table, f"variants.{name}", script=str, flags=str)
         suite.variants[name] = Variant(find_script(table.get("script", name), folder), flags_of(table))
     for env_id, table in top.get("envs", {}).items():
-        check_table(table, f"envs.{env_id}", flags=str, random=(int, float), solved=(int, float))
-        suite.envs[env_id] = Task(flags_of(table))
+        check_table(table, f"envs.{env_id}", flags=str, random=NUMBER, solved=NUMBER, variants=list, seeds=list)
+        suite.envs[env_id] = Task(flags_of(table), None, table.get("variants"), seeds_of(table))
+        for name in map(str, table.get("variants", [])):
+            if name not in suite.variants:
+                raise UserError(f"envs.{env_id} names no variant {name}{suggestion(name, suite.variants)}")
         if "random" in table or "solved" in table:
             if not -math.inf < table.get("random", math.nan) < table.get("solved", math.nan) < math.inf:
                 raise UserError(f"envs.{env_id} needs both marks, with random below solved")
             suite.envs[env_id].marks = table["random"], table["solved"]
     return suite
+
+
+def seeds_of(table: dict[str, Any]) -> list[int] | None:
+    seeds = table.get("seeds")
+    if seeds is not None and (not seeds or any(type(seed) is not int for seed in seeds)):
+        raise UserError(f"seeds must be a list of whole numbers, not {seeds}")
+    return seeds
 
 
 def flags_of(table: dict[str, Any]) -> Flags:
