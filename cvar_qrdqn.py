@@ -73,7 +73,7 @@ class Args:
     anneal_lr: bool = True  # lower the learning rate linearly to 0
     gamma: float = 0.99  # discount per step
     batch_size: int = 128  # transitions per update
-    buffer_size: int = 120_000  # transitions kept for replay
+    buffer_size: int = 50_000  # transitions kept for replay; older ones hold the rewards of a worse policy
     learning_starts: int = 1_000  # steps before the first update
     train_frequency: int = 8  # steps between updates
     n_step: int = 4  # rewards summed before bootstrapping
@@ -120,7 +120,7 @@ def task_defaults(args: Args) -> dict[str, Any]:
     defaults: dict[str, Any] = dict(total_timesteps=lengths.get(name, Args.total_timesteps))
     defaults["max_episode_steps"] = 200 if name.startswith("CliffWalking") else None  # it has no limit of its own
     if args.cvar < 1:  # a tail needs more samples of every action than a mean does, and long sums blur it
-        defaults |= dict(end_e=0.1, n_step=1)
+        defaults |= dict(buffer_size=100_000, end_e=0.1, n_step=1)
     return defaults
 
 

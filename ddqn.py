@@ -65,7 +65,7 @@ class Args:
     anneal_lr: bool = True  # lower the learning rate linearly to 0
     gamma: float = 0.99  # discount per step
     batch_size: int = 128  # transitions per update
-    buffer_size: int = 100_000  # transitions kept for replay
+    buffer_size: int = 50_000  # transitions kept for replay; older ones hold the rewards of a worse policy
     learning_starts: int = 1_000  # steps before the first update
     train_frequency: int = 8  # steps between updates
     n_step: int = 4  # rewards summed before bootstrapping
