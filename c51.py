@@ -69,7 +69,7 @@ class Args:
     buffer_size: int = 50_000  # transitions kept for replay; older ones hold the rewards of a worse policy
     learning_starts: int = 1_000  # steps before the first update
     train_frequency: int = 8  # steps between updates
-    n_step: int = 4  # rewards summed before bootstrapping
+    n_step: int = 5  # rewards summed before bootstrapping
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers
     layer_norm: bool = True  # normalise each hidden layer, which steadies learning

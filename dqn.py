@@ -10,7 +10,7 @@ greedily afterwards. It is fitted to r + gamma max_a' Q(s', a'), a target that b
 Two things keep that stable. Batches are drawn at random from a replay of past steps, and the target comes from a
 lagging copy (target_network) of the online network (q_network).
 
-By default r sums up to 4 rewards, a random action may be repeated for several steps, the learning rate falls, and the
+By default r sums up to 5 rewards, a random action may be repeated for several steps, the learning rate falls, and the
 network rescales its inputs and outputs. For the textbook rule (the paper's Algorithm 1), add
 --n-step 1 --no-hold-random-actions --no-anneal-lr --no-rescale-obs --no-rescale-returns --no-layer-norm.
 
@@ -73,7 +73,7 @@ class Args:
     buffer_size: int = 50_000  # transitions kept for replay; older ones hold the rewards of a worse policy
     learning_starts: int = 1_000  # steps before the first update
     train_frequency: int = 8  # steps between updates
-    n_step: int = 4  # rewards summed before bootstrapping
+    n_step: int = 5  # rewards summed before bootstrapping
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers
     layer_norm: bool = True  # normalise each hidden layer, which steadies learning

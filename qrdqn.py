@@ -63,14 +63,14 @@ class Args:
     device: str = "cpu"  # networks this small are quickest on a CPU
     num_threads: int = 1  # CPU threads for torch
 
-    learning_rate: float = 3e-3  # Adam's step size
+    learning_rate: float = 4e-3  # Adam's step size; the outermost quantiles need a large one
     anneal_lr: bool = True  # lower the learning rate linearly to 0
     gamma: float = 0.99  # discount per step
     batch_size: int = 128  # transitions per update
     buffer_size: int = 50_000  # transitions kept for replay; older ones hold the rewards of a worse policy
     learning_starts: int = 1_000  # steps before the first update
     train_frequency: int = 8  # steps between updates
-    n_step: int = 4  # rewards summed before bootstrapping
+    n_step: int = 5  # rewards summed before bootstrapping
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers
     layer_norm: bool = True  # normalise each hidden layer, which steadies learning

@@ -32,7 +32,7 @@ GROUPS = {
 }
 # These have lines for a script's own flags and its loss's units. The other lines are the same for one kind of input.
 EXTENDED = ["Args", "train"]
-OWN_LINES = re.compile(r"atoms|v_min|v_max|quantiles|taus|kappa|silu|tails|cvar|double_q|backward|^$")
+OWN_LINES = re.compile(r"atoms|v_min|v_max|quantiles|taus|kappa|silu|tails|cvar|double_q|learning_rate:|backward|^$")
 
 
 def source(name):
@@ -67,8 +67,7 @@ def test_part_is_the_same_wherever_it_is_shared(part):
         for first, second in combinations([name for name in group if part in PARTS[name]], 2):
             ours, theirs = PARTS[first][part], PARTS[second][part]
             if part in EXTENDED:
-                own = re.compile(f"{OWN_LINES.pattern}|learning_rate:") if group is ATARI else OWN_LINES
-                ours, theirs = ([line for line in lines if not own.search(line)] for lines in (ours, theirs))
+                ours, theirs = ([line for line in lines if not OWN_LINES.search(line)] for lines in (ours, theirs))
             assert ours == theirs, f"{part} differs between {first}.py and {second}.py"
 
 
