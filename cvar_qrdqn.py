@@ -207,9 +207,7 @@ def first_thresholds(network: QNetwork, obs: Tensor, masks: Tensor | Array | boo
     return candidates[(candidates + scores.amax(1).view(-1, len(candidates)) / network.alpha).argmax(1)]
 
 
-def next_thresholds(
-    network: QNetwork, thresholds: Tensor, rewards: Tensor | float, discounts: Tensor | float
-) -> Tensor:
+def next_thresholds(network: QNetwork, thresholds: Tensor, rewards: Any, discounts: Any) -> Tensor:
     """(b - r) / gamma: what is still needed. The tiny number is for a terminated episode's discount of 0."""
     return ((thresholds - rewards) / (discounts + 1e-30)).clamp(*network.return_range)
 
@@ -256,11 +254,9 @@ def tail_loss(tails: Tensor, outermost: Tensor, targets: Tensor, n_quantiles: in
 
 
 @torch.no_grad()
-def bellman_target(
-    q_network: QNetwork, target_network: QNetwork, batch: Batch, thresholds: Tensor, args: Args
-) -> Tensor:
+def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, b: Tensor, args: Args) -> Tensor:
     """r + discount * Z_target(s', b', a'), where a' is the greedy next action."""
-    thresholds = next_thresholds(q_network, thresholds, batch.rewards, batch.discounts)  # [B]
+    thresholds = next_thresholds(q_network, b, batch.rewards, batch.discounts)  # [B] b'
     next_quantiles = target_network.quantiles(batch.next_obs, thresholds)  # [B, A, M]
     choosing_quantiles = q_network.quantiles(batch.next_obs, thresholds) if args.double_q else next_quantiles
     next_actions = action_scores(choosing_quantiles, thresholds, batch.next_masks, args.mean_weight).argmax(1)  # [B]
@@ -346,11 +342,8 @@ class OutputScale(nn.Module):
 def likely_returns(network: QNetwork, batch: Batch, args: Args) -> Tensor:
     """The targets at tau 5% and 95%. Before the first fit, only the rewards have units."""
     targets = bellman_target(network, network, batch, random_thresholds(network, len(batch.obs)), args)  # [B, M]
-    return (
-        targets[:, [args.n_quantiles // 20, -1 - args.n_quantiles // 20]]
-        if network.scale_outputs.is_fitted
-        else batch.rewards
-    )
+    inset = args.n_quantiles // 20
+    return targets[:, [inset, -1 - inset]] if network.scale_outputs.is_fitted else batch.rewards
 
 
 def fit_outputs(network: QNetwork, returns: Array, args: Args) -> None:

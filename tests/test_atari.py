@@ -11,6 +11,7 @@ from helpers import (
     background,
     make_network,
     read,
+    refusal,
     rows,
     saved_replay,
     saved_step,
@@ -247,3 +248,7 @@ def test_trains_alone_on_a_real_game_and_resumes_after_a_kill(script, monkeypatc
     assert result["steps"] == 480 and np.shape(result["start_probs"])[0] == 6
     assert not torch.equal(torch.load("run/model.pt", weights_only=True)["head.bias"], saved["q_network"]["head.bias"])
     assert read("run", "config.json")["script"] == script.__name__
+
+
+def test_an_id_with_a_random_frame_skip_is_refused():
+    assert "ALE/Pong-v5 or PongNoFrameskip-v4" in refusal(atari, "--env-id", "Pong-v4")

@@ -70,11 +70,16 @@ def test_the_example_suite_can_be_planned(capsys):
     Path("suite.toml").write_text(blocks("benchmark.md", "toml")[0])
     assert main(["run", "suite.toml", "--dry-run"]) == 0
     assert "9 to run" in capsys.readouterr().out
+    Path("suite.toml").write_text("".join(blocks("benchmark.md", "toml")))
+    assert main(["run", "suite.toml", "--dry-run"]) == 0
+    assert "36 to run" in capsys.readouterr().out
 
 
-def test_the_example_loads_a_trained_agent():
+def test_the_examples_load_play_and_export_a_trained_agent():
     importlib.import_module("c51").main([*QUICK.split(), "--run-dir", "runs/pole"])
-    done = python("-c", blocks("scripts.md", "python")[1])
+    through_the_script = "agent.act(agent.script.make_env(agent.args).reset()[0])"  # as earlier docs showed
+    done = python("-c", "\n".join([*blocks("agents.md", "python"), through_the_script, "assert len(actions) == 3"]))
+    assert done.returncode == 0, done.stderr
     action, means = done.stdout.split(" ", 1)
     left, right = json.loads(means)
     assert 0 < min(left, right) < max(left, right) < 100

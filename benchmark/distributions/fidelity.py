@@ -12,6 +12,7 @@ from tqdm import tqdm
 from benchmark import UserError
 from benchmark.agent import Agent
 from benchmark.distributions.calibration import LEVELS
+from benchmark.distributions.distribution import Distribution
 from benchmark.distributions.truth import Comparison, compare_with_truth
 from benchmark.pictures import draw_cdf, wrap
 from benchmark.report.groups import Group, make_groups
@@ -96,6 +97,12 @@ class Fidelity:
                 picture = f"fidelity-{safe_name(env_id)}.png"
                 plot(out / picture, env_id, first_seeds)
                 page.append(f"![Learned and true distributions]({picture})")
+                truths = {label: each.true for label, each in first_seeds.items() if each.true}
+                if len(truths) > 1 and any(
+                    group.complete[0].config.get("cvar", 1) < 1 for group in members if group.complete
+                ):
+                    plot_returns(out / (picture := f"returns-{safe_name(env_id)}.png"), env_id, truths)
+                    page.append(f"![Each policy's true returns]({picture})")
         write_page(out / "fidelity.md", page)
         write_runs(out / "fidelity.csv", groups, comparisons)
         print(f"\nReport: {out / 'fidelity.md'}")
@@ -137,4 +144,20 @@ def plot(path: Path, env_id: str, comparisons: dict[str, Comparison]) -> None:
     cdfs[0].legend(frameon=False)
     curves[0].set_ylabel("share of returns below it")
     picture.suptitle(wrap(env_id, 35 * len(comparisons)))
+    picture.savefig(path)
+
+
+def plot_returns(path: Path, env_id: str, truths: dict[str, Distribution]) -> None:
+    """Where agents differ in their taste for risk, their returns belong on one pair of axes."""
+    picture = Figure(figsize=(10, 4), layout="constrained")
+    whole, tail = picture.subplots(1, 2)
+    for label, true in truths.items():
+        draw_cdf(whole, true, label=wrap(f"{label}: mean {figure(true.mean())}", 40))
+        draw_cdf(tail, true, label=wrap(f"{label}: worst tenth {figure(true.cvar(0.1))}", 40))
+    whole.set(xlabel="true discounted return", ylabel="cumulative probability")
+    right = max(true.cvar(0.4) + true.sd() for true in truths.values())
+    tail.set(xlabel="true discounted return", ylim=(0, 0.15), xlim=(None, right))
+    for axes in whole, tail:
+        axes.legend(frameon=False, fontsize=8)
+    picture.suptitle(env_id)
     picture.savefig(path)
