@@ -131,7 +131,9 @@ def plot(
     frontier, cdfs = picture.subplots(1, 2)
     points = [(each.cvar(alpha), each.mean()) for alpha, each in zip(alphas, returns, strict=True)]
     if best:
-        frontier.plot(*zip(*best, strict=True), "o--", color="grey", fillstyle="none", label="best of any policy")
+        frontier.plot(
+            *zip(*best, strict=True), "o--", color="grey", fillstyle="none", label="the policy with the best CVaR"
+        )
     frontier.plot(*zip(*points, strict=True), "o-", label="this agent")
     for alpha, point, each in zip(alphas, points, returns, strict=True):
         frontier.annotate(f"{alpha:g}", point, xytext=(4, -12), textcoords="offset points")
