@@ -40,11 +40,12 @@ def test_the_program_acts_and_predicts_as_the_agent_at_any_batch_size(script):
 def test_the_program_keeps_the_risk_level_and_can_take_masks(script):
     train(script, "run", INVENTORY)
     weights = torch.load("run/model.pt")
-    weights["head.weight"] += torch.randn_like(weights["head.weight"])  # so that the actions differ in risk
+    weights["head.weight"] += torch.randn(weights["head.weight"].shape, generator=torch.Generator().manual_seed(0))
+    obs = STOCKS * np.random.default_rng(0).normal(0, 3, STOCKS.shape).astype(np.float32)  # with that, risks differ
     torch.save(weights, "run/model.pt")
-    agent, masks = Agent("run", cvar=0.2), np.arange(6) <= 10 - STOCKS[:, :1] / 500
-    actions = exported(agent, masks=True)(torch.tensor(STOCKS), torch.tensor(masks))[0].tolist()
-    assert actions == agent.act(STOCKS, masks).tolist() != Agent("run").act(STOCKS, masks).tolist()
+    agent, masks = Agent("run", cvar=0.2), np.random.default_rng(0).random((len(STOCKS), 6)).argsort(1) < 2
+    actions = exported(agent, masks=True)(torch.tensor(obs), torch.tensor(masks))[0].tolist()
+    assert actions == agent.act(obs, masks).tolist() != Agent("run").act(obs, masks).tolist()
 
 
 @scripts(*ATARI)

@@ -53,7 +53,7 @@ def test_a_table_honours_masks_and_thresholds(script):
 
 @pytest.mark.parametrize("name", ["WrappedTable", "RescaledTable"])
 def test_a_table_that_the_environment_does_not_follow_is_not_believed(name):
-    save_constant_agent(dqn, f"--env-id toy_envs:{name}-v0 {QUICK} --gamma 1", [1, 0])
+    save_constant_agent(dqn, f"--env-id table_envs:{name}-v0 {QUICK} --gamma 1", [1, 0])
     assert compare_with_truth(Agent("run"), 100).true.mean() == pytest.approx(-1.45, abs=0.4)
 
 

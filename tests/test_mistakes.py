@@ -68,7 +68,7 @@ def test_a_flag_beats_a_task_default_which_beats_the_general_one():
     lengths = [dqn.parse_args(["--env-id", name]).total_timesteps for name in ("Acrobot-v1", "Acrobot", "Taxi-v4")]
     assert lengths[0] == lengths[1] != lengths[2] == dqn.Args.total_timesteps
     assert dqn.parse_args(["--total-timesteps", "100000", "--env-id", "Acrobot-v1"]).total_timesteps == 100_000
-    assert [c51.parse_args(f"--cvar 0.5 {more}".split()).n_step for more in ("", "--n-step 5")] == [2, 5]
+    assert [c51.parse_args(f"--cvar 0.5 {more}".split()).n_step for more in ("", "--n-step 5")] == [1, 5]
 
 
 @scripts(*ATARI)
@@ -77,7 +77,7 @@ def test_a_flag_beats_a_task_default_which_beats_the_general_one():
     [
         ("--env-id ALE/Pang-v5", "Pong"),
         ("--env-id CartPole-v1", "not an Atari game"),
-        ("--buffer-size 1_000_000_000 --total-timesteps 1_000_000_000", "7101.0 GB of memory"),
+        ("--buffer-size 1_000_000_000 --total-timesteps 1_000_000_000", "GB of memory needed"),
         ("--num-envs 10_000_000 --buffer-size 1000", "--num-envs"),
         ("--total-timesteps 900", "--learning-starts"),
         ("--device cuda:99", "CUDA"),

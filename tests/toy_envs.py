@@ -10,8 +10,6 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from benchmark.envs import SHORTCUTS, TableEnv
-
 ACTIONS = []  # all that have been taken in an Endless
 
 
@@ -197,14 +195,6 @@ class Private(gym.Env):
         return 0, self.luck.choice([-1.0, 1]), not self.is_cut, self.is_cut, {}
 
 
-class RescaledTable(TableEnv):
-    def step(self, action):
-        obs, reward, *rest = super().step(action)
-        return obs, reward / 10, *rest
-
-
-gym.register("RescaledTable-v0", lambda: RescaledTable(SHORTCUTS))
-gym.register("WrappedTable-v0", lambda: gym.wrappers.TransformReward(TableEnv(SHORTCUTS), lambda reward: reward / 10))
 gym.register("Normalized-v0", lambda: gym.wrappers.NormalizeObservation(Coin()))
 gym.register("Recorded-v0", lambda: gym.wrappers.RecordEpisodeStatistics(Coin()))
 gym.register("Picture-v0", lambda: gym.wrappers.TransformObservation(Coin(), None, spaces.Box(0, 255, (210, 160, 3))))

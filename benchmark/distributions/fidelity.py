@@ -159,5 +159,6 @@ def plot_returns(path: Path, env_id: str, truths: dict[str, Distribution]) -> No
     tail.set(xlabel="true discounted return", ylim=(0, 0.15), xlim=(None, right))
     for axes in whole, tail:
         axes.legend(frameon=False, fontsize=8)
+        axes.locator_params("x", nbins=6)
     picture.suptitle(env_id)
     picture.savefig(path)

@@ -10,7 +10,7 @@ TIE_BREAK = 1e-9  # the weight of the mean beside the shortfall
 
 
 def best_cvars(
-    table: Table, starts: Mapping[int, float], gamma: float, steps: int, alphas: list[float], points: int = 4001
+    table: Table, starts: Mapping[int, float], gamma: float, steps: int, alphas: list[float]
 ) -> list[tuple[float, float]]:
     """For each alpha, the highest CVaR of the discounted return over `steps` steps, and the mean of that policy.
 
@@ -20,6 +20,8 @@ def best_cvars(
     every_outcome: dict = {state: [each for outcomes in table[state].values() for each in outcomes] for state in table}
     layers = layers_from(every_outcome, starts, steps)
     low, high = return_range({state: every_outcome[state] for layer in layers for state in layer}, gamma, len(layers))
+    work = sum(len(every_outcome[state]) for layer in layers for state in layer)
+    points = min(max(30_000_000 // work, 2_001), 200_001)  # as fine as a few seconds allow
     rewards = np.array([reward for outcomes in every_outcome.values() for _, _, reward, _ in outcomes])
     if gamma == 1 and (rewards % 1 == 0).all() and (unit := np.gcd.reduce(rewards.astype(int))):
         points = min(points, 1 + round((high - low) / unit))  # every possible return is then on the grid
