@@ -96,7 +96,7 @@ class Args:
 def task_defaults(args: Args) -> dict[str, Any]:
     """These beat the defaults above, and a flag beats these."""
     name = args.env_id.split("-v")[0]
-    lengths = {"Acrobot": 60_000, "CartPole": 30_000, "CliffWalking": 25_000, "MountainCar": 80_000}
+    lengths = {"Acrobot": 60_000, "CartPole": 30_000, "CliffWalking": 50_000, "MountainCar": 80_000}
     defaults: dict[str, Any] = dict(total_timesteps=lengths.get(name, Args.total_timesteps))
     defaults["max_episode_steps"] = 200 if name.startswith("CliffWalking") else None  # it has no limit of its own
     return defaults
