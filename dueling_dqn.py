@@ -96,7 +96,7 @@ class Args:
 def task_defaults(args: Args) -> dict[str, Any]:
     """These beat the defaults above, and a flag beats these."""
     name = args.env_id.split("-v")[0]
-    lengths = {"Acrobot": 60_000, "CartPole": 30_000, "CliffWalking": 50_000, "MountainCar": 80_000}
+    lengths = {"Acrobot": 60_000, "CartPole": 30_000, "CliffWalking": 50_000}
     defaults: dict[str, Any] = dict(total_timesteps=lengths.get(name, Args.total_timesteps))
     defaults["max_episode_steps"] = 200 if name.startswith("CliffWalking") else None  # it has no limit of its own
     return defaults
@@ -397,7 +397,7 @@ def train(args: Args) -> None:
 FORMAT_VERSION = 2
 MAY_CHANGE_ON_RESUME = "run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*"
 FLAG_RANGES = {  # each number's least and greatest value, by the pattern of its name; the rest are counts from 1
-    "gamma|.*_e|.*_fraction|.*_weight": (0, 1),
+    "gamma|.*_e|.*_(fraction|weight|exponent|scale)": (0, 1),
     "target_tau|cvar|learning_rate": (1e-12, 1),
     "seed|learning_starts|eval_frequency|checkpoint_frequency|kappa": (0, 2**32 - 1),
     "v_min|v_max": (-1e30, 1e30),

@@ -165,6 +165,9 @@ def quantile_loss(quantiles: Tensor, targets: Tensor, taus: Tensor, kappa: float
     targets lies below. Huber_kappa(u) / kappa is |u| with its corner rounded within kappa of 0, so kappa 0 gives |u|.
     quantiles [B, N], targets [B, M], taus [B, N] -> scalar.
     """
+    if kappa == 0:  # then each term is tau * u + max(-u, 0), and only the second half needs every pair
+        overshoots = (quantiles[:, :, None] - targets[:, None, :]).relu_().sum(2) / targets.shape[1]  # [B, N]
+        return (taus * (targets.mean(1, keepdim=True) - quantiles) + overshoots).sum(1).mean()
     quantiles, targets = torch.broadcast_tensors(quantiles[:, :, None], targets[:, None, :])  # [B, N, M] every pair
     u = targets - quantiles.detach()  # [B, N, M] for the weights; the gradient flows through `huber`
     weights = (taus[:, :, None] + u.sign_().clamp_(max=0)).abs_()  # [B, N, M] a quicker |tau - (u < 0).float()|
@@ -463,7 +466,7 @@ def train(args: Args) -> None:
 FORMAT_VERSION = 2
 MAY_CHANGE_ON_RESUME = "run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*"
 FLAG_RANGES = {  # each number's least and greatest value, by the pattern of its name; the rest are counts from 1
-    "gamma|.*_e|.*_fraction|.*_weight": (0, 1),
+    "gamma|.*_e|.*_(fraction|weight|exponent|scale)": (0, 1),
     "target_tau|cvar|learning_rate": (1e-12, 1),
     "seed|learning_starts|eval_frequency|checkpoint_frequency|kappa": (0, 2**32 - 1),
     "v_min|v_max": (-1e30, 1e30),
