@@ -176,7 +176,7 @@ class Agent:
             scores = script.action_scores(network.quantiles(obs, *thresholds), *thresholds, masks, network.mean_weight)
         elif self.cvar == 1:
             scores = network.q_values(obs)
-        elif hasattr(network, "features"):  # IQN is asked for fractions below alpha
+        elif hasattr(network, "features") and hasattr(network, "taus"):  # IQN is asked for fractions below alpha
             scores = network.quantiles(network.features(obs), self.cvar * network.taus).mean(2)
         else:
             values, probs = self.outputs(obs)

@@ -12,7 +12,8 @@ from typing import Any
 from benchmark import UserError
 
 HOME = Path(__file__).resolve().parent.parent
-BUILT_IN = ("dqn", "ddqn", "dueling_dqn", "c51", "qrdqn", "iqn", "cvar_qrdqn", "c51_atari", "qrdqn_atari", "iqn_atari")
+BUILT_IN: tuple[str, ...] = ("dqn", "ddqn", "dueling_dqn", "c51", "qrdqn", "iqn", "rainbow", "fqf", "cvar_qrdqn")
+BUILT_IN += ("c51_atari", "qrdqn_atari", "iqn_atari", "rainbow_atari")
 
 # The settings that a script lets change on resume. They do not alter what a run learns.
 INCIDENTAL = re.compile("run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*")

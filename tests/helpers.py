@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 ATARI = [name for name in BUILT_IN if name.endswith("_atari")]
 ALL_VECTOR = [name for name in BUILT_IN if name not in ATARI]
 VECTOR = [name for name in ALL_VECTOR if name != "cvar_qrdqn"]  # those that choose by the observation alone
+CORE = ["dqn", "ddqn", "dueling_dqn", "c51", "qrdqn", "iqn"]
 QUICK = "--total-timesteps 600 --learning-starts 100 --hidden-sizes 16 --eval-episodes 2"
 UNTRAINED_ATARI = "--env-id ALE/Freeway-v5 --total-timesteps 8 --learning-starts 7 --batch-size 1"
 UNTRAINED_ATARI += " --max-episode-steps 40 --eval-episodes 1"

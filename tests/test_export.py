@@ -36,7 +36,7 @@ def test_the_program_acts_and_predicts_as_the_agent_at_any_batch_size(script):
     assert agent.has_distribution or probs.tolist() == [[[1]] * 6]
 
 
-@scripts("c51", "qrdqn", "iqn")
+@scripts("c51", "qrdqn", "iqn", "fqf")
 def test_the_program_keeps_the_risk_level_and_can_take_masks(script):
     train(script, "run", INVENTORY)
     weights = torch.load("run/model.pt")

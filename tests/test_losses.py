@@ -14,7 +14,7 @@ import dueling_dqn
 import iqn
 import qrdqn
 
-quantile_scripts = scripts("qrdqn", "iqn", "qrdqn_atari", "iqn_atari")
+quantile_scripts = scripts("qrdqn", "iqn", "fqf", "qrdqn_atari", "iqn_atari")
 
 
 def constant_network(script, args, outputs):
@@ -22,6 +22,7 @@ def constant_network(script, args, outputs):
     network = make_network(script, args)
     network.head.weight.data.zero_()
     network.head.bias.data = torch.tensor(outputs, dtype=torch.float32).flatten()
+    network.dueling = args.noisy = False  # Rainbow's
     return network
 
 
@@ -74,7 +75,7 @@ def test_double_dqn_differs_from_dqn(script, expected):
     assert script.batch_loss(online, target, one_transition(script), script.Args()).item() == (expected - 1) ** 2
 
 
-@scripts("c51", "qrdqn", "iqn", *ATARI)
+@scripts("c51", "qrdqn", "iqn", "rainbow", "fqf", *ATARI)
 @pytest.mark.parametrize(("double_q", "expected"), [(False, 6), (True, 2.5)])
 def test_double_q_flag(script, double_q, expected):
     is_c51 = hasattr(script, "project")
@@ -146,9 +147,10 @@ def test_iqn_cvar_narrows_the_fractions_that_choose_but_not_those_of_the_target(
 def test_an_update_makes_every_tensor_on_the_device_and_reads_none_back(script):
     args = script.parse_args(["--cvar", "0.5", "--double-q"] if hasattr(script.Args, "cvar") else [])
     network = make_network(script, args).to("meta")
-    loss = script.batch_loss(network, copy.deepcopy(network), one_transition(script, device="meta"), args)
+    loss_of = getattr(script, "divergences", None) or script.batch_loss
+    loss = loss_of(network, copy.deepcopy(network), one_transition(script, device="meta"), args)
     loss.backward()
-    assert loss.shape == () and all(parameter.grad.is_meta for parameter in network.parameters())
+    assert loss.numel() == 1 and all(parameter.grad.is_meta for parameter in network.parameters())
 
 
 @scripts(*VECTOR, *ATARI)
@@ -163,16 +165,17 @@ def test_hard_and_soft_target_updates(script, tau, expected):
 
 @scripts(*VECTOR)
 def test_a_barred_action_is_not_valued_in_the_target(script):
-    args = script.Args(n_atoms=11, v_min=0, v_max=10) if script is c51 else script.Args()
+    is_c51 = hasattr(script, "project")
+    args = script.Args(n_atoms=11, v_min=0, v_max=10) if is_c51 else script.Args()
     if script is dueling_dqn:
         network = make_network(script, args)
         network.q_values = lambda obs: torch.tensor([[10.0, 4]])
     else:
-        outputs = 100 * np.eye(11)[[10, 4]] if script is c51 else np.repeat([10, 4], 32 if script is qrdqn else 1)
+        outputs = 100 * np.eye(11)[[10, 4]] if is_c51 else np.repeat([10, 4], 64 if script is qrdqn else 1)
         network = constant_network(script, args, outputs)
     for mask, expected in ((True, True), 6), ((False, True), 3):
         target = script.bellman_target(network, network, one_transition(script, mask=mask), args)
-        assert (target @ network.atoms if script is c51 else target.mean()).item() == pytest.approx(expected)
+        assert (target @ network.atoms if is_c51 else target.mean()).item() == pytest.approx(expected)
 
 
 @scripts("qrdqn", "iqn")

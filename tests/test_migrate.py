@@ -9,8 +9,8 @@ import gymnasium as gym
 import pytest
 import torch
 from helpers import (
+    CORE,
     ROOT,
-    VECTOR,
     background,
     contents,
     python,
@@ -41,7 +41,7 @@ def first_obs(agent):
     return gym.make(agent.args.env_id).reset(seed=int(agent.evaluation_rng().integers(2**31)))[0]
 
 
-@scripts(*VECTOR)
+@scripts(*CORE)
 def test_a_complete_run_predicts_the_same_before_and_after(script, capsys):
     shutil.copytree(STORED / "complete" / script.__name__, "run")
     result = read("run", "result.json")
@@ -52,7 +52,7 @@ def test_a_complete_run_predicts_the_same_before_and_after(script, capsys):
     assert train(script, "run", "") == result and "already complete" in capsys.readouterr().out
 
 
-@scripts(*VECTOR)
+@scripts(*CORE)
 def test_a_half_done_run_ends_as_it_would_have(script):
     shutil.copytree(STORED / "half-done" / script.__name__, "my run")
     assert "python -m benchmark migrate 'my run'" in refusal(script, "--run-dir", "my run")

@@ -8,10 +8,12 @@ import tomllib
 from itertools import combinations
 
 import pytest
-from helpers import ALL_VECTOR, ATARI, ROOT, VECTOR
+from helpers import ALL_VECTOR, ATARI, CORE, ROOT, VECTOR
 
 PLAIN = ["dqn", "ddqn", "dueling_dqn"]
-QUANTILE = ["qrdqn", "iqn"]
+QUANTILE = ["qrdqn", "iqn", "fqf"]
+RAINBOW = {"rainbow": "c51", "rainbow_atari": "c51_atari"}  # each beside its parent
+CORE_ATARI = [name for name in ATARI if name not in RAINBOW]
 BY_INPUT = [ALL_VECTOR, ATARI]
 
 # The groups of scripts within which a part is the same to the letter. A part that is not named is the same in all.
@@ -19,20 +21,27 @@ GROUPS = {
     "QNetwork": [["dqn", "ddqn"]],
     "bellman_target": [["ddqn", "dueling_dqn"]],
     "batch_loss": [PLAIN, ["c51", "c51_atari"]],
-    "best_action": [PLAIN],
+    "best_action": [PLAIN, ["c51", "rainbow"]],
     "greedy_action": [PLAIN],
     "greedy_actions": [["c51_atari", "qrdqn_atari"]],
-    "likely_returns": [PLAIN, QUANTILE],
+    "likely_returns": [PLAIN, QUANTILE, ["c51", "rainbow"]],
     "fit_outputs": [PLAIN + QUANTILE],
     "evaluate": [VECTOR, ATARI],
-    "task_defaults": [PLAIN, [*QUANTILE, "cvar_qrdqn"]],
-    "batch_metrics": [[*PLAIN, *QUANTILE, "cvar_qrdqn", "qrdqn_atari", "iqn_atari"]],
-    **dict.fromkeys(["Batch", "ReplayBuffer", "Run.evaluate", "Run.finish", "make_config"], BY_INPUT),
+    "task_defaults": [PLAIN, [*QUANTILE, "rainbow", "cvar_qrdqn"]],
+    "batch_metrics": [
+        [*PLAIN, *QUANTILE, "cvar_qrdqn", "qrdqn_atari", "iqn_atari"],
+        ["c51", "rainbow"],
+        ["c51_atari", "rainbow_atari"],
+    ],
+    "ReplayBuffer": [[*CORE, "fqf", "cvar_qrdqn"], CORE_ATARI],
+    **dict.fromkeys(["Batch", "NoisyLinear", "Run.evaluate", "Run.finish", "make_config"], BY_INPUT),
     **dict.fromkeys(["check_flags", "check_env", "describe_env", "parse_args", "main"], BY_INPUT),
 }
 # These have lines for a script's own flags and its loss's units. The other lines are the same for one kind of input.
 EXTENDED = ["Args", "train"]
-OWN_LINES = re.compile(r"atoms|v_min|v_max|quantiles|taus|kappa|silu|tails|cvar|double_q|learning_rate:|backward|^$")
+OWN_LINES = re.compile(
+    r"atoms|v_min|v_max|quantiles|taus|kappa|silu|tails|cvar|double_q|slice|widths|learning_rate:|backward|^$"
+)
 
 
 def source(name):
@@ -63,7 +72,7 @@ PARTS = {name: parts(name) for name in ALL_VECTOR + ATARI}
 
 @pytest.mark.parametrize("part", sorted({part for found in PARTS.values() for part in found}))
 def test_part_is_the_same_wherever_it_is_shared(part):
-    for group in [VECTOR, ATARI] if part in EXTENDED else GROUPS.get(part, [ALL_VECTOR + ATARI]):
+    for group in [[*CORE, "fqf"], CORE_ATARI] if part in EXTENDED else GROUPS.get(part, [ALL_VECTOR + ATARI]):
         for first, second in combinations([name for name in group if part in PARTS[name]], 2):
             ours, theirs = PARTS[first][part], PARTS[second][part]
             if part in EXTENDED:
@@ -79,6 +88,18 @@ def test_the_loops_of_cvar_qrdqn_differ_from_qrdqns_only_by_the_threshold(part):
     ]
     theirs = [line.replace("obs, reward, term", "obs, _, term") for line in PARTS["qrdqn"][part]]
     assert [line for line in ours if "threshold" not in line] == theirs
+
+
+@pytest.mark.parametrize("part", ["Args", "ReplayBuffer", "fit_outputs", "train"])
+@pytest.mark.parametrize(("name", "parent"), RAINBOW.items())
+def test_rainbow_keeps_every_line_of_c51_but_those_that_it_replaces(name, parent, part):
+    replaced = r"double_q|greedy_action|replay\.sample|batch_loss|head\.parameters"
+    theirs = "\n".join(PARTS[parent].get(part, []))
+    if name in ATARI:  # the paper's own settings, and rows that come from the tree
+        replaced += "|learning_rate|learning_starts:|n_step:|frequency:|fraction:|epsilon =|batch_size|`sample`"
+        theirs = re.sub(r"(?s)def sample.*?\n\n", "\n", theirs)
+    kept = [line for line in theirs.splitlines() if line.strip() and not re.search(replaced, line)]
+    assert [line for line in kept if line not in PARTS[name][part]] == []
 
 
 def test_double_dqn_differs_from_dqn_by_one_line_of_code():

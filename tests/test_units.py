@@ -54,7 +54,7 @@ def test_no_input_is_blown_up():
     assert scale(torch.full((1, 5), 1e9))[0, 4] == 10, "one that has never varied"
 
 
-@scripts("dqn", "dueling_dqn", "qrdqn", "iqn")
+@scripts("dqn", "dueling_dqn", "qrdqn", "iqn", "fqf")
 @torch.no_grad()
 def test_a_refit_changes_no_prediction(script):
     network, obs = make_network(script, script.Args()), torch.randn(5, 4)

@@ -195,8 +195,21 @@ class Private(gym.Env):
         return 0, self.luck.choice([-1.0, 1]), not self.is_cut, self.is_cut, {}
 
 
+class Skewed(gym.Env):
+    """One step, whose reward has the quantile function tau^8."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.np_random.random() ** 8, True, False, {}
+
+
 gym.register("Normalized-v0", lambda: gym.wrappers.NormalizeObservation(Coin()))
 gym.register("Recorded-v0", lambda: gym.wrappers.RecordEpisodeStatistics(Coin()))
 gym.register("Picture-v0", lambda: gym.wrappers.TransformObservation(Coin(), None, spaces.Box(0, 255, (210, 160, 3))))
-for env in (Chain, Endless, Untidy, Clock, Coin, Barred, Odd, Private):
+for env in (Chain, Endless, Untidy, Clock, Coin, Barred, Odd, Private, Skewed):
     gym.register(f"{env.__name__}-v0", env)
