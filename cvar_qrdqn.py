@@ -65,7 +65,7 @@ class Args:
     seed: int = 1  # seeds the network, the exploration and the environment
     exp_name: str = Path(__file__).stem  # the run's name in its folder and in W&B
     run_dir: str = ""  # where the files go (default: a new folder in runs/); give it alone to resume
-    total_timesteps: int = 120_000  # length of the run
+    total_timesteps: int = 100_000  # length of the run
     device: str = "cpu"  # networks this small are quickest on a CPU
     num_threads: int = 1  # CPU threads for torch
 
@@ -75,7 +75,7 @@ class Args:
     batch_size: int = 128  # transitions per update
     buffer_size: int = 50_000  # transitions kept for replay; older ones hold the rewards of a worse policy
     learning_starts: int = 1_000  # steps before the first update
-    train_frequency: int = 8  # steps between updates
+    train_frequency: int = 4  # steps between updates; each transition has to be learned under many thresholds
     n_step: int = 5  # rewards summed before bootstrapping
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers

@@ -111,7 +111,7 @@ def task_defaults(args: Args) -> dict[str, Any]:
     defaults: dict[str, Any] = dict(total_timesteps=lengths.get(name, Args.total_timesteps))
     defaults["max_episode_steps"] = 200 if name.startswith("CliffWalking") else None  # it has no limit of its own
     if args.cvar < 1:  # a tail needs more samples of every action than a mean does, and long sums blur it
-        defaults |= dict(buffer_size=100_000, end_e=0.1, n_step=1)
+        defaults |= dict(buffer_size=100_000, end_e=0.1, n_step=1, n_quantiles=64)
     return defaults
 
 
