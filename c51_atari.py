@@ -156,7 +156,7 @@ def greedy_actions(q_network: QNetwork, obs: np.ndarray, args: Args) -> np.ndarr
 
 
 def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tensor) -> Tensor:
-    """The distribution of r + discount * Z', put back on the atoms (equation 7 of the paper).
+    """The distribution of r + discount * Z', put back on the atoms (equation 7 of the C51 paper).
 
     Atom z_j moves to r + discount * z_j. Its probability is split between the atoms on either side of that point, the
     nearer one taking more, so the mean is kept. A point beyond the grid is clipped to the end, which shifts the mean.
@@ -165,7 +165,7 @@ def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tenso
     last = len(atoms) - 1
     moved = rewards[:, None] + discounts[:, None] * atoms  # [B, N]
     position = ((moved - atoms[0]) / (atoms[-1] - atoms[0]) * last).clamp(0, last)  # [B, N] a fractional index
-    # The paper's Algorithm 1 takes floor and ceiling, and so drops a point that lands exactly on an atom.
+    # That paper's Algorithm 1 takes floor and ceiling, and so drops a point that lands exactly on an atom.
     below = position.long().clamp(max=last - 1)  # [B, N] so that below + 1 is an atom too
     share_above = position - below  # [B, N] between 0 and 1
     projected = torch.zeros_like(next_probs)

@@ -5,9 +5,9 @@
 # ///
 """FQF: learn the quantiles of the return, and also which fractions to take them at.
 
-IQN sums up its quantile function by equally likely values. FQF cuts the probability into N slices of learned widths,
-and stands for each by the quantile at its middle. The slices narrow where the quantile function is steep, as in a tail,
-so the same N values come closer to the whole distribution. `fraction_loss` moves the cuts.
+IQN averages its quantile function at fixed, even fractions. FQF cuts the probability into N slices of learned widths,
+and gives each the quantile at its middle. The slices narrow where the quantile function is steep, as in a tail, so the
+same N values come closer to the whole distribution. `fraction_loss` moves the cuts.
 
 Yang et al. (2019), "Fully Parameterized Quantile Function for Distributional Reinforcement Learning",
 https://arxiv.org/abs/1911.02140
@@ -88,9 +88,9 @@ class Args:
     n_quantiles: int = 16  # N: slices of probability, each with one quantile
     n_target_taus: int = 32  # M: equally likely values drawn from the target's slices
     learn_fractions: bool = True  # learn the slices' widths; without this they stay even
-    fraction_scale: float = 0.03  # the widths' logits are this much of a layer's outputs, so they learn that slowly
-    even_weight: float = 0.1  # share of the probability that stays evenly spread, so that no slice vanishes
-    train_cuts: bool = True  # learn the quantiles between slices too, since `fraction_loss` relies on them
+    fraction_scale: float = 0.03  # shrinks the widths' logits, so they learn slowly; the paper has a second optimiser
+    even_weight: float = 0.1  # share of the widths kept even, so that no slice vanishes; the paper has an entropy bonus
+    train_cuts: bool = True  # learn the quantiles at the cuts too, on which moving a slice relies; the paper does not
     silu: bool = True  # SiLU in tau's embedding; the paper's ReLU can go dead at small taus, and miss rare losses
     kappa: float = 0.0  # Huber threshold, in units of reward; the usual 1 shrinks the spread when rewards are small
     learn_tails: bool = True  # also learn what lies beyond the outermost quantiles, so that a rare large loss counts
@@ -146,7 +146,7 @@ class QNetwork(nn.Module):
         return self.trunk(self.scale_inputs(obs))  # [B, H]
 
     def widths(self, features: Tensor) -> Tensor:
-        """The fraction proposal network: each slice's probability, tau_(i+1) - tau_i. It does not train the trunk."""
+        """The fraction proposal network: each slice's probability, for all actions. It does not train the trunk."""
         proposed = (self.fraction_scale * self.fraction_head(features.detach())).softmax(1)  # [B, N]
         return (1 - self.even_weight) * proposed + self.even_weight / proposed.shape[1]
 
@@ -158,12 +158,15 @@ class QNetwork(nn.Module):
         """
         phi = self.embed_tau(torch.cos(taus[..., None] * self.frequencies))  # [B, N, H]
         # The head is linear, so its weights can meet the features first, and features * phi [B, N, H] is never made.
-        quantiles = (phi @ (features[:, None] * self.head.weight).mT + self.head.bias).mT
+        quantiles = (phi @ (features[:, None] * self.head.weight).mT + self.head.bias).mT  # [B, N, A] -> [B, A, N]
         tails = self.tail_head(features).view(features.shape[0], -1, 2)
         return self.scale_outputs(quantiles), self.scale_outputs.scale * tails
 
     def with_tails(self, quantiles: Tensor, tails: Tensor, widths: Tensor) -> Tensor:
-        """The first and the last slice carry the tails. A tail is sized for a width of 1/N, so here it is resized."""
+        """Add the tails (see `tail_loss`) to the first and last slice, so that the mean gains tail / N at any width.
+
+        quantiles [..., N], tails [..., 2], widths [..., N] -> [..., N].
+        """
         return quantiles + tails @ self.is_outermost / (widths * widths.shape[-1])
 
     def slices(self, obs: Tensor) -> tuple[Tensor, Tensor]:
@@ -264,10 +267,10 @@ def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, 
     next_values, next_probs = target_network.slices(batch.next_obs)  # [B, A, N], [B, 1, N]
     chooser = q_network.slices(batch.next_obs) if args.double_q else (next_values, next_probs)
     next_actions = best_action(*chooser, batch.next_masks, args.cvar)  # [B]
-    # A slice must count by its width, so each of M evenly spaced taus takes the value of the slice that it falls in.
+    # The paper counts slices equally. We count each by its width: M evenly spaced taus take their slices' values.
     taus = (torch.arange(args.n_target_taus) + torch.rand(len(next_probs), 1)).to(next_probs) / args.n_target_taus
-    slices = (taus[:, :, None] > next_probs.cumsum(2)[:, :, :-1]).sum(2)  # [B, M]
-    return batch.rewards[:, None] + batch.discounts[:, None] * pick(next_values, next_actions).gather(1, slices)
+    which = (taus[:, :, None] > next_probs.cumsum(2)[:, :, :-1]).sum(2)  # [B, M] the number of cuts below each tau
+    return batch.rewards[:, None] + batch.discounts[:, None] * pick(next_values, next_actions).gather(1, which)
 
 
 def batch_loss(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
@@ -278,12 +281,12 @@ def batch_loss(q_network: QNetwork, target_network: QNetwork, batch: Batch, args
     taus = torch.cat([ends - widths / 2, ends[:, :-1]], 1).detach()  # [B, 2N - 1] the middles, and then the cuts
     quantiles, tails = (pick(output, batch.actions) for output in q_network(features, taus))
     at_middles, at_cuts = quantiles.tensor_split([args.n_quantiles], 1)  # [B, N], [B, N - 1]
-    trained, outermost = quantiles if args.train_cuts else at_middles, at_middles[:, [0, -1]]
-    loss = quantile_loss(trained, targets, taus[:, : trained.shape[1]], args.kappa)
-    if args.learn_fractions:  # with the tails, or a loss too rare for the first middle would never draw a cut to it
+    n = 2 * args.n_quantiles - 1 if args.train_cuts else args.n_quantiles
+    loss = quantile_loss(quantiles[:, :n], targets, taus[:, :n], args.kappa)
+    if args.learn_fractions:  # the tails count, so that a rare loss draws a cut towards it
         loss = loss + fraction_loss(ends[:, :-1], at_cuts, q_network.with_tails(at_middles, tails, widths))
     if args.learn_tails:
-        loss = loss + tail_loss(tails, outermost, targets, args.n_quantiles, q_network.scale_outputs.scale)
+        loss = loss + tail_loss(tails, at_middles[:, [0, -1]], targets, args.n_quantiles, q_network.scale_outputs.scale)
     return loss
 
 

@@ -12,6 +12,7 @@
     noisy layers         the weights are random, so the agent explores               --no-noisy
 
 The paper explores by noise alone, which is --start-e 0 --end-e 0. We keep epsilon too, for its held random actions.
+Only those cut an n-step sum.
 
 Hessel et al. (2018), "Rainbow: Combining Improvements in Deep Reinforcement Learning",
 https://arxiv.org/abs/1710.02298
@@ -143,6 +144,7 @@ class NoisyLinear(nn.Linear):
     """y = (W + W_sd * e_out e_in^T) x + b + b_sd * e_out, with fresh noise e at each call (Fortunato et al., 2018).
 
     The deviations are learned too, so the agent can stop exploring wherever noise costs it accuracy.
+    One draw serves a whole batch. Evaluation uses W and b alone.
     """
 
     def __init__(self, inputs: int, outputs: int, args: Args) -> None:
@@ -153,8 +155,8 @@ class NoisyLinear(nn.Linear):
     def forward(self, x: Tensor, noisy: bool = False) -> Tensor:
         if not noisy:
             return super().forward(x)
-        normal = torch.randn(self.in_features + self.out_features, device=x.device)
-        e_in, e_out = normal.abs().sqrt().copysign(normal).tensor_split([self.in_features])
+        normal = torch.randn(self.in_features + self.out_features).to(x.device)  # from the generator that is seeded
+        e_in, e_out = normal.abs().sqrt().copysign(normal).tensor_split([self.in_features])  # sign(n) sqrt|n|
         weight, bias = self.weight.addcmul(self.weight_sd, e_out.outer(e_in)), self.bias.addcmul(self.bias_sd, e_out)
         return nn.functional.linear(x, weight, bias)
 
@@ -163,17 +165,19 @@ class QNetwork(nn.Module):
     def __init__(self, obs_size: int, n_actions: int, args: Args) -> None:
         super().__init__()
         self.scale_inputs = InputScale(obs_size, args)
-        *shared_sizes, self.width = obs_size, *args.hidden_sizes
-        self.trunk, self.dueling = relu_layers(*shared_sizes, norm=args.layer_norm), args.dueling
+        shared_sizes = obs_size, *args.hidden_sizes[:-1]
+        self.dueling, self.width = args.dueling, args.hidden_sizes[-1]  # the width of one stream
+        self.trunk = relu_layers(*shared_sizes, norm=args.layer_norm)
         self.hidden = NoisyLinear(shared_sizes[-1], self.width * (2 if args.dueling else 1), args)  # for both streams
         self.norm = nn.LayerNorm(self.hidden.out_features) if args.layer_norm else nn.Identity()
         self.head = NoisyLinear(self.width, n_actions * args.n_atoms, args)
-        self.value_head = NoisyLinear(self.width, args.n_atoms, args)
+        self.value_head = NoisyLinear(self.width, args.n_atoms, args)  # idle with --no-dueling
         self.atoms = nn.Buffer(lay_atoms(-1, 1, args))  # [N] the grid, which `fit_outputs` moves
         self.is_fitted = nn.Buffer(torch.tensor(False))
 
     def logits(self, obs: Tensor, noisy: bool = False) -> Tensor:
-        hidden = self.norm(self.hidden(self.trunk(self.scale_inputs(obs)), noisy)).relu()
+        features = self.trunk(self.scale_inputs(obs))
+        hidden = self.norm(self.hidden(features, noisy)).relu()  # [B, 2 * width] the advantage stream, then the value's
         advantages = self.head(hidden[:, : self.width], noisy).view(obs.shape[0], -1, len(self.atoms))  # [B, A, N]
         if not self.dueling:
             return advantages
@@ -219,7 +223,7 @@ def greedy_action(q_network: QNetwork, obs: Array, args: Args, mask: Array | boo
 
 
 def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tensor) -> Tensor:
-    """The distribution of r + discount * Z', put back on the atoms (equation 7 of the paper).
+    """The distribution of r + discount * Z', put back on the atoms (equation 7 of the C51 paper).
 
     Atom z_j moves to r + discount * z_j. Its probability is split between the atoms on either side of that point, the
     nearer one taking more, so the mean is kept. A point beyond the grid is clipped to the end, which shifts the mean.
@@ -228,7 +232,7 @@ def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tenso
     last = len(atoms) - 1
     moved = rewards[:, None] + discounts[:, None] * atoms  # [B, N]
     position = ((moved - atoms[0]) / (atoms[-1] - atoms[0]) * last).clamp(0, last)  # [B, N] a fractional index
-    # The paper's Algorithm 1 takes floor and ceiling, and so drops a point that lands exactly on an atom.
+    # That paper's Algorithm 1 takes floor and ceiling, and so drops a point that lands exactly on an atom.
     below = position.long().clamp(max=last - 1)  # [B, N] so that below + 1 is an atom too
     share_above = position - below  # [B, N] between 0 and 1
     projected = torch.zeros_like(next_probs)
@@ -249,7 +253,7 @@ def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, 
 def divergences(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
     """Each sample's KL divergence: sum_i target_i * (log target_i - log p_i(s, a)).
 
-    Its gradient is the cross-entropy's. But it is 0 when nothing is left to learn, so it can serve as a priority.
+    Its gradient is the cross-entropy's. But it is 0 where prediction and target agree, so it suits a priority.
     """
     targets = bellman_target(q_network, target_network, batch, args)  # [B, N]
     log_probs = pick(q_network.logits(batch.obs, args.noisy), batch.actions).log_softmax(1)  # [B, N]
@@ -258,9 +262,9 @@ def divergences(q_network: QNetwork, target_network: QNetwork, batch: Batch, arg
 
 def set_priorities(tree: np.ndarray, rows: Any, priorities: Any) -> None:
     """A sum tree: its second half holds each row's priority, and node i the sum of nodes 2i and 2i + 1. O(log n)."""
-    nodes = rows + len(tree) // 2
+    nodes = rows + len(tree) // 2  # the leaves
     tree[nodes] = priorities
-    for _ in range(int(math.log2(len(tree) // 2))):
+    for _ in range(int(math.log2(len(tree) // 2))):  # up to the root, node 1
         nodes //= 2
         tree[nodes] = tree[2 * nodes] + tree[2 * nodes + 1]
 
@@ -268,7 +272,7 @@ def set_priorities(tree: np.ndarray, rows: Any, priorities: Any) -> None:
 def draw_rows(tree: np.ndarray, count: int, beta: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Rows, each with a chance P in proportion to its priority, and their weights P^-beta (Schaul et al., 2016).
 
-    Priorities favour rare outcomes, which would bend the learned distribution. At beta 1 the weights undo that.
+    Priorities favour rare outcomes, which would bend the learned distribution. Beta 1 all but undoes that.
     """
     points = (np.arange(count) + rng.random(count)) / count * tree[1]  # one in each equal slice of the total
     nodes = np.ones(count, np.int64)
@@ -277,7 +281,7 @@ def draw_rows(tree: np.ndarray, count: int, beta: float, rng: np.random.Generato
         goes_right = (points >= left_sums) & (left_sums < tree[nodes])  # rounding must not lead to an empty row
         points, nodes = points - goes_right * left_sums, 2 * nodes + goes_right
     weights = tree[nodes] ** -beta
-    return nodes - len(tree) // 2, (weights / weights.max()).astype(np.float32)
+    return nodes - len(tree) // 2, (weights / weights.max()).astype(np.float32)  # so they only shrink a step
 
 
 class ReplayBuffer:
@@ -294,7 +298,8 @@ class ReplayBuffer:
         self.actions, self.next_masks = np.zeros(self.capacity, np.int64), np.zeros((self.capacity, n_actions), bool)
         self.added, self.reward_range = 0, (math.inf, -math.inf)
         self.open_rows: list[int] = []
-        self.tree, self.top_priority = np.zeros(2 * 2 ** math.ceil(math.log2(self.capacity))), 1.0
+        self.tree = np.zeros(2 * 2 ** math.ceil(math.log2(self.capacity)))  # its leaves are padded to a power of 2
+        self.top_priority = 1.0  # the largest so far, which new rows get
 
     def add(self, obs: Array, action: int, reward: float, terminated: bool, next_obs: Array, next_mask: Array) -> None:
         new, self.added = self.added % self.capacity, self.added + 1
@@ -310,6 +315,7 @@ class ReplayBuffer:
         self.reward_range = min(low, float(reward)), max(high, float(reward))
 
     def sample(self, batch_size: int, rng: np.random.Generator, with_extremes: bool = False) -> Batch:
+        """Uniform, for `rescale` and the metrics."""
         rows = rng.integers(size := min(self.added, self.capacity), size=batch_size)
         if with_extremes:
             rows[:2] = self.rewards[:size].argmin(), self.rewards[:size].argmax()
@@ -320,7 +326,7 @@ class ReplayBuffer:
         return Batch(*(torch.as_tensor(column.take(rows, 0), device=self.args.device) for column in columns))
 
     def prioritise(self, rows: np.ndarray, errors: Tensor) -> None:
-        exponent = self.args.priority_exponent if self.args.priorities else 0
+        exponent = self.args.priority_exponent if self.args.priorities else 0  # which makes every priority 1
         priorities = errors.detach().clamp(min=1e-4).cpu().numpy() ** exponent  # so that no row is lost for good
         set_priorities(self.tree, rows, priorities)
         self.top_priority = max(self.top_priority, float(priorities.max()))
@@ -501,6 +507,7 @@ def train(args: Args) -> None:
             optimizer.step()
             require_finite(loss.item(), "the loss")
             if step % 1000 < args.train_frequency:
+                batch = replay.sample(args.batch_size, rng)
                 run.log(step, {"losses/loss": loss.item()} | batch_metrics(q_network, batch))
 
         # Sync the target network

@@ -6,7 +6,7 @@
 """Rainbow on Atari: C51 from pixels, with five more improvements to DQN.
 
 The learning rule and its off switches are those of rainbow.py. The network, the preprocessing and the replay are those
-of c51_atari.py. As in the paper, it explores by noise alone: epsilon applies only with --no-noisy.
+of c51_atari.py. Epsilon is 0 after the first 0.1% of the run, and then the agent explores by noise alone.
 
 Hessel et al. (2018), "Rainbow: Combining Improvements in Deep Reinforcement Learning",
 https://arxiv.org/abs/1710.02298
@@ -79,7 +79,7 @@ class Args:
     target_tau: float = 1.0  # how far the target network moves each time: 1 is a hard copy, 1e-3 a soft update
 
     start_e: float = 1.0  # epsilon, the chance of starting a random action, at first
-    end_e: float = 0.01  # epsilon once it has fallen
+    end_e: float | None = None  # epsilon once it has fallen (default: 0, or 0.01 with --no-noisy)
     exploration_fraction: float = 0.00125  # share of the run over which it falls
     hold_random_actions: bool = False  # explore further: repeat a random action k times, with chance ~ 1/k^2
 
@@ -88,7 +88,7 @@ class Args:
     v_max: float = 10.0  # highest discounted return on the grid
     double_q: bool = True  # let the online network pick the next action, as in ddqn.py
     dueling: bool = True  # value and advantage streams, as in dueling_dqn.py
-    noisy: bool = True  # explore by noise in the weights, in place of epsilon
+    noisy: bool = True  # explore by noise in the weights
     noise_scale: float = 0.5  # sigma_0: the size of that noise at first
     priorities: bool = True  # replay a transition more often when its error is large
     priority_exponent: float = 0.5  # omega: priority = error^omega
@@ -110,6 +110,7 @@ class NoisyLinear(nn.Linear):
     """y = (W + W_sd * e_out e_in^T) x + b + b_sd * e_out, with fresh noise e at each call (Fortunato et al., 2018).
 
     The deviations are learned too, so the agent can stop exploring wherever noise costs it accuracy.
+    One draw serves a whole batch. Evaluation uses W and b alone.
     """
 
     def __init__(self, inputs: int, outputs: int, args: Args) -> None:
@@ -121,7 +122,7 @@ class NoisyLinear(nn.Linear):
         if not noisy:
             return super().forward(x)
         normal = torch.randn(self.in_features + self.out_features, device=x.device)
-        e_in, e_out = normal.abs().sqrt().copysign(normal).tensor_split([self.in_features])
+        e_in, e_out = normal.abs().sqrt().copysign(normal).tensor_split([self.in_features])  # sign(n) sqrt|n|
         # The same y, with no noisy copy of 3 million weights.
         return super().forward(x) + e_out * nn.functional.linear(x * e_in, self.weight_sd, self.bias_sd)
 
@@ -134,12 +135,12 @@ class QNetwork(nn.Module):
         self.trunk = nature_convolutions()
         self.hidden = NoisyLinear(3136, self.width * (2 if args.dueling else 1), args)  # for both streams
         self.head = NoisyLinear(self.width, n_actions * args.n_atoms, args)
-        self.value_head = NoisyLinear(self.width, args.n_atoms, args)
+        self.value_head = NoisyLinear(self.width, args.n_atoms, args)  # idle with --no-dueling
         self.atoms = nn.Buffer(torch.linspace(args.v_min, args.v_max, args.n_atoms))  # [N]
 
     def logits(self, obs: Tensor, noisy: bool = False) -> Tensor:
         with torch.autocast(obs.device.type, torch.bfloat16) if self.bf16 else nullcontext():
-            hidden = self.hidden(self.trunk(self.scale_pixels(obs)), noisy).relu().float()
+            hidden = self.hidden(self.trunk(self.scale_pixels(obs)), noisy).relu().float()  # [B, 2 * width]
         advantages = self.head(hidden[:, : self.width], noisy).view(obs.shape[0], -1, len(self.atoms))  # [B, A, N]
         if not self.dueling:
             return advantages
@@ -188,7 +189,7 @@ def greedy_actions(q_network: QNetwork, obs: np.ndarray, args: Args, noisy: bool
 
 
 def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tensor) -> Tensor:
-    """The distribution of r + discount * Z', put back on the atoms (equation 7 of the paper).
+    """The distribution of r + discount * Z', put back on the atoms (equation 7 of the C51 paper).
 
     Atom z_j moves to r + discount * z_j. Its probability is split between the atoms on either side of that point, the
     nearer one taking more, so the mean is kept. A point beyond the grid is clipped to the end, which shifts the mean.
@@ -197,7 +198,7 @@ def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tenso
     last = len(atoms) - 1
     moved = rewards[:, None] + discounts[:, None] * atoms  # [B, N]
     position = ((moved - atoms[0]) / (atoms[-1] - atoms[0]) * last).clamp(0, last)  # [B, N] a fractional index
-    # The paper's Algorithm 1 takes floor and ceiling, and so drops a point that lands exactly on an atom.
+    # That paper's Algorithm 1 takes floor and ceiling, and so drops a point that lands exactly on an atom.
     below = position.long().clamp(max=last - 1)  # [B, N] so that below + 1 is an atom too
     share_above = position - below  # [B, N] between 0 and 1
     projected = torch.zeros_like(next_probs)
@@ -218,7 +219,7 @@ def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, 
 def divergences(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
     """Each sample's KL divergence: sum_i target_i * (log target_i - log p_i(s, a)).
 
-    Its gradient is the cross-entropy's. But it is 0 when nothing is left to learn, so it can serve as a priority.
+    Its gradient is the cross-entropy's. But it is 0 where prediction and target agree, so it suits a priority.
     """
     targets = bellman_target(q_network, target_network, batch, args)  # [B, N]
     log_probs = pick(q_network.logits(batch.obs, args.noisy), batch.actions).log_softmax(1)  # [B, N]
@@ -227,9 +228,9 @@ def divergences(q_network: QNetwork, target_network: QNetwork, batch: Batch, arg
 
 def set_priorities(tree: np.ndarray, rows: Any, priorities: Any) -> None:
     """A sum tree: its second half holds each row's priority, and node i the sum of nodes 2i and 2i + 1. O(log n)."""
-    nodes = rows + len(tree) // 2
+    nodes = rows + len(tree) // 2  # the leaves
     tree[nodes] = priorities
-    for _ in range(int(math.log2(len(tree) // 2))):
+    for _ in range(int(math.log2(len(tree) // 2))):  # up to the root, node 1
         nodes //= 2
         tree[nodes] = tree[2 * nodes] + tree[2 * nodes + 1]
 
@@ -237,7 +238,7 @@ def set_priorities(tree: np.ndarray, rows: Any, priorities: Any) -> None:
 def draw_rows(tree: np.ndarray, count: int, beta: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Rows, each with a chance P in proportion to its priority, and their weights P^-beta (Schaul et al., 2016).
 
-    Priorities favour rare outcomes, which would bend the learned distribution. At beta 1 the weights undo that.
+    Priorities favour rare outcomes, which would bend the learned distribution. Beta 1 all but undoes that.
     """
     points = (np.arange(count) + rng.random(count)) / count * tree[1]  # one in each equal slice of the total
     nodes = np.ones(count, np.int64)
@@ -246,7 +247,7 @@ def draw_rows(tree: np.ndarray, count: int, beta: float, rng: np.random.Generato
         goes_right = (points >= left_sums) & (left_sums < tree[nodes])  # rounding must not lead to an empty row
         points, nodes = points - goes_right * left_sums, 2 * nodes + goes_right
     weights = tree[nodes] ** -beta
-    return nodes - len(tree) // 2, (weights / weights.max()).astype(np.float32)
+    return nodes - len(tree) // 2, (weights / weights.max()).astype(np.float32)  # so they only shrink a step
 
 
 class ScalePixels(nn.Module):
@@ -299,7 +300,8 @@ class ReplayBuffer:
         self.ends_return = np.zeros(shape, bool)  # the step ended the game or lost a life, so its discount is 0
         self.starts_sum = np.zeros(shape, bool)  # a random action: the n-step sums of earlier rows stop before it
         self.added = np.zeros(args.num_envs, np.int64)
-        self.tree, self.top_priority = np.zeros(2 * 2 ** math.ceil(math.log2(self.ages.size))), 1.0
+        self.tree = np.zeros(2 * 2 ** math.ceil(math.log2(self.ages.size)))  # its leaves are padded to a power of 2
+        self.top_priority = 1.0  # the largest so far, which new rows get
 
     def pack(self, frame: np.ndarray) -> tuple[int, int, int]:
         packed, page = np.frombuffer(lz4.block.compress(frame), np.uint8), next(reversed(self.pages))
@@ -316,7 +318,7 @@ class ReplayBuffer:
     def add_frame(self, env: int, frame: np.ndarray, age: int = 0) -> None:
         row = env, self.added[env] % self.length
         self.places[row], self.ages[row], self.has_step[row] = self.pack(frame), age, False
-        # The row before this one may now be drawn. This one has no step yet, and the next 3 have lost part of a stack.
+        # The row before may now be drawn. This one has no step yet, and the next 3, the oldest, have lost a frame.
         rows = (self.added[env] + np.arange(-1, 4)) % self.length
         priorities = [self.top_priority * self.has_step[env, rows[0]], 0, 0, 0, 0]
         set_priorities(self.tree, env * self.length + rows, priorities)
@@ -353,7 +355,7 @@ class ReplayBuffer:
         return Batch(*(to_device(column, self.args.device) for column in columns))
 
     def prioritise(self, rows: np.ndarray, errors: Tensor) -> None:
-        exponent = self.args.priority_exponent if self.args.priorities else 0
+        exponent = self.args.priority_exponent if self.args.priorities else 0  # which makes every priority 1
         priorities = errors.detach().clamp(min=1e-4).cpu().numpy() ** exponent  # so that no row is lost for good
         set_priorities(self.tree, rows, priorities)
         self.top_priority = max(self.top_priority, float(priorities.max()))
@@ -478,11 +480,12 @@ def train(args: Args) -> None:
     for env in range(args.num_envs):
         replay.add_frame(env, obs[env, -1])
     actions, random_steps_left, scores, lengths = np.zeros((4, args.num_envs), np.int64)  # [E] each
+    end_e = args.end_e if args.end_e is not None else 0 if args.noisy else 0.01
     for step, env in zip(run.steps, cycle(range(args.num_envs))):  # so that no period depends on how many games run
         # Act, in all games at once
         if env == 0:
             duration = args.exploration_fraction * args.total_timesteps
-            epsilon = 0 if args.noisy else linear_schedule(args.start_e, args.end_e, duration, step - 1)
+            epsilon = linear_schedule(args.start_e, end_e, duration, step - 1)
             for game in range(args.num_envs):
                 if random_steps_left[game] == 0 and rng.random() < epsilon:  # start a random action
                     actions[game] = rng.integers(n_actions)
@@ -510,7 +513,7 @@ def train(args: Args) -> None:
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            if step % 1000 < args.train_frequency:  # only then is the loss read, since that waits for the device
+            if step % 1000 < args.train_frequency:
                 require_finite(loss.item(), "the loss")
                 run.log(step, {"losses/loss": loss.item()} | batch_metrics(q_network, batch))
 

@@ -41,7 +41,9 @@ def test_a_loss_rarer_than_the_lowest_quantile_counts(script):
 
 def test_without_its_tails_qrdqn_takes_the_gamble():
     flags = f"--env-id benchmark.envs:RareLoss-v0 --total-timesteps 5000 --end-e 1 {SMALL} --train-frequency 4"
-    assert train(qrdqn, "run", f"{flags} --no-learn-tails --n-quantiles 32")["start_q"] == pytest.approx([200, 100], abs=20)
+    assert train(qrdqn, "run", f"{flags} --no-learn-tails --n-quantiles 32")["start_q"] == pytest.approx(
+        [200, 100], abs=20
+    )
 
 
 @scripts("c51", "qrdqn", "iqn")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, interrupt, make_network, scripts, train
+from helpers import QUICK, UNTRAINED_ATARI, interrupt, make_network, rows, scripts, train
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -37,8 +37,8 @@ def test_the_sum_tree_worked_by_hand():
 
 @pytest.mark.parametrize(("beta", "weights"), [(0, [1, 1, 1]), (0.5, [1, 1 / 2, 1 / 3]), (1, [1, 1 / 4, 1 / 9])])
 def test_rows_are_drawn_by_priority_and_weighted_back(beta, weights):
-    rows, given_weights = rainbow.draw_rows(tree_of(1, 0, 4, 9), 14, beta, np.random.default_rng(0))
-    assert rows.tolist() == [0] + [2] * 4 + [3] * 9
+    drawn, given_weights = rainbow.draw_rows(tree_of(1, 0, 4, 9), 14, beta, np.random.default_rng(0))
+    assert drawn.tolist() == [0] + [2] * 4 + [3] * 9
     assert given_weights == pytest.approx(np.repeat(weights, [1, 4, 9]))
 
 
@@ -77,8 +77,8 @@ def test_the_atari_replay_draws_just_the_samples_that_c51s_does(steps):
         return set(map(tuple, torch.column_stack(columns).tolist()))
 
     rng = np.random.default_rng(0)
-    rows, _ = rainbow_atari.draw_rows(ours.tree, 50, 1, rng)
-    assert distinct(ours.batch_of(rows)) == distinct(plain.sample(400, rng))
+    drawn, _ = rainbow_atari.draw_rows(ours.tree, 50, 1, rng)
+    assert distinct(ours.batch_of(drawn)) == distinct(plain.sample(400, rng))
 
 
 @both
@@ -144,12 +144,20 @@ def test_with_its_switches_off_the_gradient_is_c51s(script, parent):
     torch.testing.assert_close(*([p.grad for p in net.parameters() if p.grad is not None] for net in networks))
 
 
-@pytest.mark.parametrize(("flags", "is_bent"), [("", False), ("--importance-exponent 0 --importance-fraction 1", True)])
-def test_the_weights_keep_priorities_from_bending_the_distribution(flags, is_bent):
-    flags += " --env-id benchmark.envs:Monopoly-v0 --total-timesteps 4000 --hidden-sizes 32 --learning-starts 100"
-    result = train(rainbow, "run", f"{flags} --end-e 1 --eval-episodes 1 --priority-exponent 1")
+@pytest.mark.parametrize("is_weighted", [True, False])
+def test_the_weights_keep_priorities_from_bending_the_distribution(is_weighted, monkeypatch):
+    draw = rainbow.draw_rows
+    monkeypatch.setattr(rainbow, "draw_rows", lambda tree, n, beta, rng: draw(tree, n, beta * is_weighted, rng))
+    flags = "--env-id benchmark.envs:Monopoly-v0 --total-timesteps 4000 --hidden-sizes 32 --learning-starts 100"
+    result = train(rainbow, "run", f"{flags} --end-e 1 --eval-episodes 1 --no-noisy")
     chance_of_ruin = np.dot(result["start_probs"][0], np.less(result["start_values"][0], -1000))
-    assert chance_of_ruin > 0.045 if is_bent else chance_of_ruin == pytest.approx(1 / 36, abs=0.01)
+    assert chance_of_ruin == pytest.approx(1 / 36, abs=0.01) if is_weighted else chance_of_ruin > 2 / 36
+
+
+@pytest.mark.parametrize(("flags", "epsilon"), [("", 0), ("--no-noisy", 0.01), ("--end-e 0.5", 0.5)])
+def test_on_atari_noise_replaces_epsilon(flags, epsilon):
+    train(rainbow_atari, "run", f"{UNTRAINED_ATARI} --num-envs 1 {flags}")
+    assert rows("run", "charts/epsilon")[-1]["charts/epsilon"] == epsilon
 
 
 def test_the_atari_defaults_are_the_papers():

@@ -96,7 +96,8 @@ def test_rainbow_keeps_every_line_of_c51_but_those_that_it_replaces(name, parent
     replaced = r"double_q|greedy_action|replay\.sample|batch_loss|head\.parameters"
     theirs = "\n".join(PARTS[parent].get(part, []))
     if name in ATARI:  # the paper's own settings, and rows that come from the tree
-        replaced += "|learning_rate|learning_starts:|n_step:|frequency:|fraction:|epsilon =|batch_size|`sample`"
+        replaced += "|learning_rate|learning_starts:|n_step:|frequency:|fraction:|epsilon =|end_e:"
+        replaced += "|waits for the device|batch_size|`sample`"
         theirs = re.sub(r"(?s)def sample.*?\n\n", "\n", theirs)
     kept = [line for line in theirs.splitlines() if line.strip() and not re.search(replaced, line)]
     assert [line for line in kept if line not in PARTS[name][part]] == []
