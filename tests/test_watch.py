@@ -32,7 +32,7 @@ def test_a_video_is_capped(name, view):
 
 
 def test_an_episode_is_the_evaluations_of_that_number():
-    lengths = train(qrdqn, "run", f"{QUICK} --eval-episodes 5")["eval_returns"]
+    lengths = train(qrdqn, "run", f"{QUICK} --total-timesteps 110 --eval-episodes 5")["eval_returns"]
     played = [len(list(Watch(Path("run"), episode=k).moments(Agent("run"), render=False))) for k in range(1, 6)]
     assert played == lengths and len(set(lengths)) > 1
 
