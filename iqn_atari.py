@@ -11,7 +11,7 @@ Dabney, Ostrovski, Silver and Munos (2018), "Implicit Quantile Networks for Dist
 https://arxiv.org/abs/1806.06923
 
     python iqn_atari.py --env-id PongNoFrameskip-v4  # 50M steps, as in the paper: days
-    python -m benchmark run atari-cpu --env-ids ALE/Freeway-v5 --variants iqn_atari  # half an hour on one core
+    python -m benchmark run atari-cpu --env-ids ALE/Freeway-v5 --variants iqn_atari  # a short run, for one core
 
 Read iqn.py and qrdqn_atari.py first: `diff qrdqn_atari.py iqn_atari.py` shows what is new.
 Shapes: B batch, E environments, A actions, H features, N quantiles, M target quantiles, K fixed fractions.
@@ -72,6 +72,8 @@ class Args:
     train_frequency: int = 4  # steps between updates
     n_step: int = 1  # rewards summed before bootstrapping
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
+    channels: int = 32  # of the first convolution; the other two have twice as many
+    hidden_size: int = 512  # width of the layer after them
     subtract_background: bool = False  # show the network only what moves, which speeds up a short run
     life_loss_ends_return: bool = True  # learn as if a lost life ended the game
     target_network_frequency: int = 10_000  # steps between target network updates
@@ -105,12 +107,12 @@ class QNetwork(nn.Module):
         super().__init__()
         self.bf16 = args.bf16
         self.scale_pixels = ScalePixels(args)
-        self.trunk = nature_convolutions()
-        self.embed_tau = nn.Sequential(nn.Linear(64, 3136), nn.ReLU(inplace=True))
+        self.trunk, n_features = nature_convolutions(args.channels)
+        self.embed_tau = nn.Sequential(nn.Linear(64, n_features), nn.ReLU(inplace=True))
         nn.init.zeros_(self.embed_tau.get_parameter("0.weight"))  # phi(tau) starts at 1, since a random phi
         nn.init.ones_(self.embed_tau.get_parameter("0.bias"))  # would bury the features in noise
-        self.hidden = nn.Sequential(nn.Linear(3136, 512), nn.ReLU(inplace=True))
-        self.head = nn.Linear(512, n_actions)
+        self.hidden = nn.Sequential(nn.Linear(n_features, args.hidden_size), nn.ReLU(inplace=True))
+        self.head = nn.Linear(args.hidden_size, n_actions)
         self.frequencies = nn.Buffer(math.pi * torch.arange(64))  # [64] to spread one tau over 64 inputs
         self.taus = nn.Buffer(midpoints(args.n_quantiles))  # [K]
 
@@ -142,17 +144,18 @@ class QNetwork(nn.Module):
         return self.quantiles(self.features(obs), self.taus).mean(2)  # [B, A]
 
 
-def nature_convolutions() -> nn.Sequential:
-    """The convolutions of Mnih et al. (2015): [B, 4, 84, 84] -> [B, H], with H = 3136."""
-    return nn.Sequential(
-        nn.Conv2d(4, 32, kernel_size=8, stride=4),  # [B, 32, 20, 20]
+def nature_convolutions(channels: int) -> tuple[nn.Sequential, int]:
+    """The convolutions of Mnih et al. (2015), [B, 4, 84, 84] -> [B, H], and H. The shapes below are for 32 channels."""
+    layers = nn.Sequential(
+        nn.Conv2d(4, channels, kernel_size=8, stride=4),  # [B, 32, 20, 20]
         nn.ReLU(inplace=True),
-        nn.Conv2d(32, 64, kernel_size=4, stride=2),  # [B, 64, 9, 9]
+        nn.Conv2d(channels, 2 * channels, kernel_size=4, stride=2),  # [B, 64, 9, 9]
         nn.ReLU(inplace=True),
-        nn.Conv2d(64, 64, kernel_size=3, stride=1),  # [B, 64, 7, 7]
+        nn.Conv2d(2 * channels, 2 * channels, kernel_size=3, stride=1),  # [B, 64, 7, 7]
         nn.ReLU(inplace=True),
-        nn.Flatten(),
-    ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        nn.Flatten(),  # [B, 3136]
+    )
+    return layers.to(memory_format=torch.channels_last), 2 * channels * 7 * 7  # type: ignore[call-overload]
 
 
 def midpoints(n: int) -> Tensor:

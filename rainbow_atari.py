@@ -73,6 +73,8 @@ class Args:
     train_frequency: int = 4  # steps between updates
     n_step: int = 3  # rewards summed before bootstrapping
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
+    channels: int = 32  # of the first convolution; the other two have twice as many
+    hidden_size: int = 512  # width of the layer after them
     subtract_background: bool = False  # show the network only what moves, which speeds up a short run
     life_loss_ends_return: bool = True  # learn as if a lost life ended the game
     target_network_frequency: int = 8_000  # steps between target network updates
@@ -130,10 +132,10 @@ class NoisyLinear(nn.Linear):
 class QNetwork(nn.Module):
     def __init__(self, n_actions: int, args: Args) -> None:
         super().__init__()
-        self.bf16, self.dueling, self.width = args.bf16, args.dueling, 512
+        self.bf16, self.dueling, self.width = args.bf16, args.dueling, args.hidden_size
         self.scale_pixels = ScalePixels(args)
-        self.trunk = nature_convolutions()
-        self.hidden = NoisyLinear(3136, self.width * (2 if args.dueling else 1), args)  # for both streams
+        self.trunk, n_features = nature_convolutions(args.channels)
+        self.hidden = NoisyLinear(n_features, self.width * (2 if args.dueling else 1), args)  # for both streams
         self.head = NoisyLinear(self.width, n_actions * args.n_atoms, args)
         self.value_head = NoisyLinear(self.width, args.n_atoms, args)  # idle with --no-dueling
         self.atoms = nn.Buffer(torch.linspace(args.v_min, args.v_max, args.n_atoms))  # [N]
@@ -156,17 +158,18 @@ class QNetwork(nn.Module):
         return self.logits(obs, noisy).softmax(2) @ self.atoms  # [B, A]
 
 
-def nature_convolutions() -> nn.Sequential:
-    """The convolutions of Mnih et al. (2015): [B, 4, 84, 84] -> [B, H], with H = 3136."""
-    return nn.Sequential(
-        nn.Conv2d(4, 32, kernel_size=8, stride=4),  # [B, 32, 20, 20]
+def nature_convolutions(channels: int) -> tuple[nn.Sequential, int]:
+    """The convolutions of Mnih et al. (2015), [B, 4, 84, 84] -> [B, H], and H. The shapes below are for 32 channels."""
+    layers = nn.Sequential(
+        nn.Conv2d(4, channels, kernel_size=8, stride=4),  # [B, 32, 20, 20]
         nn.ReLU(inplace=True),
-        nn.Conv2d(32, 64, kernel_size=4, stride=2),  # [B, 64, 9, 9]
+        nn.Conv2d(channels, 2 * channels, kernel_size=4, stride=2),  # [B, 64, 9, 9]
         nn.ReLU(inplace=True),
-        nn.Conv2d(64, 64, kernel_size=3, stride=1),  # [B, 64, 7, 7]
+        nn.Conv2d(2 * channels, 2 * channels, kernel_size=3, stride=1),  # [B, 64, 7, 7]
         nn.ReLU(inplace=True),
-        nn.Flatten(),
-    ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        nn.Flatten(),  # [B, 3136]
+    )
+    return layers.to(memory_format=torch.channels_last), 2 * channels * 7 * 7  # type: ignore[call-overload]
 
 
 class Batch(NamedTuple):

@@ -205,10 +205,10 @@ def test_without_the_background_only_what_moves_is_left_and_a_saved_network_keep
     assert torch.equal(other.q_values(obs), network.q_values(obs))
 
 
-def test_a_run_from_before_subtract_background_still_opens():
+def test_a_run_from_before_the_networks_flags_still_opens():
     train(atari, "run", BRIEF)
     config = read("run", "config.json")
-    del config["subtract_background"]
+    del config["subtract_background"], config["channels"], config["hidden_size"]
     Path("run/config.json").write_text(json.dumps(config | {"format_version": 1}))
     layers = ["trunk.0", "trunk.2", "trunk.4", "hidden.0", "head"]
     released_names = {"atoms", *(f"{layer}.{part}" for layer in layers for part in ("weight", "bias"))}
@@ -216,6 +216,14 @@ def test_a_run_from_before_subtract_background_still_opens():
     assert main(["migrate", "run"]) == 0 and train(atari, "run", "")["steps"] == 480
     with pytest.raises(SystemExit, match="made with --subtract-background False, not True"):
         train(atari, "run", "--subtract-background")
+
+
+@scripts(*ATARI)
+def test_a_narrow_network_trains_and_opens_at_its_own_size(script):
+    train(script, "run", f"{BRIEF} --channels 3 --hidden-size 7")
+    weights = Agent(Path("run")).network.state_dict()
+    assert [len(weights[f"trunk.{layer}.bias"]) for layer in (0, 2, 4)] == [3, 6, 6]
+    assert weights["head.weight"].shape[1] == 7
 
 
 @scripts(*ATARI)
