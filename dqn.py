@@ -77,6 +77,8 @@ class Args:
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers
     layer_norm: bool = True  # normalise each hidden layer, which steadies learning
+    convolve: bool = True  # start with a convolution, if the observation is a picture
+    picture_shape: tuple[int, int, int] | None = None  # its height, width and planes (default: those of a small board)
     target_network_frequency: int = 64  # steps between target network updates
     target_tau: float = 1.0  # how far the target network moves each time: 1 is a hard copy, 1e-3 a soft update
     rescale_obs: bool = True  # fit the network's inputs to the observations seen
@@ -118,13 +120,13 @@ def relu_layers(*sizes: int, norm: bool) -> nn.Sequential:
 class QNetwork(nn.Module):
     def __init__(self, obs_size: int, n_actions: int, args: Args) -> None:
         super().__init__()
-        self.scale_inputs = InputScale(obs_size, args)
-        self.trunk = relu_layers(obs_size, *args.hidden_sizes, norm=args.layer_norm)
+        self.scale_inputs, self.convolve = InputScale(obs_size, args), Convolution(obs_size, args)
+        self.trunk = relu_layers(self.convolve.size, *args.hidden_sizes, norm=args.layer_norm)
         self.head = nn.Linear(args.hidden_sizes[-1], n_actions)
         self.scale_outputs = OutputScale(self.head)
 
     def q_values(self, obs: Tensor) -> Tensor:
-        return self.scale_outputs(self.head(self.trunk(self.scale_inputs(obs))))  # [B, A]
+        return self.scale_outputs(self.head(self.trunk(self.convolve(self.scale_inputs(obs)))))  # [B, A]
 
 
 class Batch(NamedTuple):
@@ -199,6 +201,23 @@ class ReplayBuffer:
             rows[:2] = self.rewards[:size].argmin(), self.rewards[:size].argmax()
         columns = self.obs, self.actions, self.rewards, self.discounts, self.next_obs, self.next_masks
         return Batch(*(torch.as_tensor(column.take(rows, 0), device=self.args.device) for column in columns))
+
+
+class Convolution(nn.Module):
+    """A picture first meets 16 filters of 3x3, which learn a pattern once for every place. Other inputs pass by."""
+
+    def __init__(self, obs_size: int, args: Args) -> None:
+        super().__init__()
+        self.shape, self.size = args.picture_shape, obs_size  # the size of the output
+        if self.shape:
+            height, width, planes = self.shape
+            self.filters, self.size = nn.Conv2d(planes, 16, 3), 16 * (height - 2) * (width - 2)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        if not self.shape:
+            return obs
+        pictures = obs.unflatten(1, self.shape).movedim(3, 1)  # [B, planes, height, width]
+        return self.filters(pictures).relu_().movedim(1, 3).flatten(1)  # [B, size]
 
 
 class InputScale(nn.Module):
@@ -625,8 +644,19 @@ def register(env_id: str) -> str:
     return env_id
 
 
+def picture_shape(env: Any, args: Args) -> tuple[int, int, int] | None:
+    """The flag's, or that of a small square board with values from 0 to 1, such as MinAtar's."""
+    if shape := args.picture_shape:
+        is_valid = math.prod(shape) == (size := env.observation_space.shape[0]) and min(shape[:2]) >= 3
+        require(is_valid, f"--picture-shape must be at least 3 by 3, and hold the observation's {size} numbers")
+        return shape
+    space = env.get_wrapper_attr("own_space")
+    is_unit = isinstance(space, gym.spaces.Box) and space.low.min() >= 0 and space.high.max() <= 1
+    return space.shape if is_unit and len(space.shape) == 3 and 5 <= space.shape[0] == space.shape[1] <= 16 else None
+
+
 def check_env(args: Args) -> None:
-    """Play one step, so that an unfit environment fails before any work is done. Settles the time limit."""
+    """Play one step, so that an unfit environment fails before any work is done. Settles two of the defaults."""
     hint = """--env-kwargs '{"obs_type": "ram"}', or for its pixels a script such as c51_atari.py"""
     require("ram" in args.env_kwargs or not re.search("ALE/|NoFrameskip", args.env_id), f"an Atari game needs {hint}")
     try:
@@ -655,6 +685,7 @@ def check_env(args: Args) -> None:
                 make_env(args).close()
         except Exception as error:
             sys.exit(f"Error: evaluating in mid-run needs a second environment ({error!r}): add --eval-frequency 0.")
+    args.picture_shape = picture_shape(env, args) if args.convolve else None
     own_limit = env.spec and env.spec.max_episode_steps
     args.max_episode_steps = args.max_episode_steps or own_limit or 1000
     if not own_limit:

@@ -73,6 +73,8 @@ class Args:
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers
     layer_norm: bool = True  # normalise each hidden layer, which steadies learning
+    convolve: bool = True  # start with a convolution, if the observation is a picture
+    picture_shape: tuple[int, int, int] | None = None  # its height, width and planes (default: those of a small board)
     target_network_frequency: int = 64  # steps between target network updates
     target_tau: float = 1.0  # how far the target network moves each time: 1 is a hard copy, 1e-3 a soft update
     rescale_obs: bool = True  # fit the network's inputs to the observations seen
@@ -91,6 +93,7 @@ class Args:
     fraction_scale: float = 0.03  # shrinks the widths' logits, so they learn slowly; the paper has a second optimiser
     even_weight: float = 0.1  # share of the widths kept even, so that no slice vanishes; the paper has an entropy bonus
     train_cuts: bool = True  # learn the quantiles at the cuts too, on which moving a slice relies; the paper does not
+    jitter_target: bool = True  # take each target value anywhere in its slice; the paper's middles bias the mean
     silu: bool = True  # SiLU in tau's embedding; the paper's ReLU can go dead at small taus, and miss rare losses
     kappa: float = 0.0  # Huber threshold, in units of reward; the usual 1 shrinks the spread when rewards are small
     learn_tails: bool = True  # also learn what lies beyond the outermost quantiles, so that a rare large loss counts
@@ -128,8 +131,8 @@ def relu_layers(*sizes: int, norm: bool) -> nn.Sequential:
 class QNetwork(nn.Module):
     def __init__(self, obs_size: int, n_actions: int, args: Args) -> None:
         super().__init__()
-        self.scale_inputs = InputScale(obs_size, args)
-        self.trunk = relu_layers(obs_size, *args.hidden_sizes, norm=args.layer_norm)
+        self.scale_inputs, self.convolve = InputScale(obs_size, args), Convolution(obs_size, args)
+        self.trunk = relu_layers(self.convolve.size, *args.hidden_sizes, norm=args.layer_norm)
         self.head = nn.Linear(args.hidden_sizes[-1], n_actions)
         self.embed_tau = nn.Sequential(nn.Linear(64, args.hidden_sizes[-1]), nn.SiLU() if args.silu else nn.ReLU())
         self.tail_head = nn.Linear(args.hidden_sizes[-1], n_actions * 2)
@@ -143,7 +146,7 @@ class QNetwork(nn.Module):
 
     def features(self, obs: Tensor) -> Tensor:
         """The widths and the quantiles share them."""
-        return self.trunk(self.scale_inputs(obs))  # [B, H]
+        return self.trunk(self.convolve(self.scale_inputs(obs)))  # [B, H]
 
     def widths(self, features: Tensor) -> Tensor:
         """The fraction proposal network: each slice's probability, for all actions. It does not train the trunk."""
@@ -169,10 +172,15 @@ class QNetwork(nn.Module):
         """
         return quantiles + tails @ self.is_outermost / (widths * widths.shape[-1])
 
-    def slices(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """Z(s, .) as N values [B, A, N] and their probabilities [B, 1, N]."""
+    def slices(self, obs: Tensor, jitter: bool = False) -> tuple[Tensor, Tensor]:
+        """Z(s, .) as N values [B, A, N] and their probabilities [B, 1, N].
+
+        A value is the quantile at its slice's middle. That rounds the distribution, and bootstrapping adds up the
+        errors. With `jitter` it is at a random point of the slice, but for the outermost two, which carry the tails.
+        """
         widths = self.widths(features := self.features(obs))  # [B, N]
-        quantiles, tails = self(features, widths.cumsum(1) - widths / 2)
+        shifts = (torch.rand(widths.shape) - 0.5).to(widths) * (1 - self.is_outermost.sum(0)) if jitter else 0  # [B, N]
+        quantiles, tails = self(features, widths.cumsum(1) - widths * (0.5 + shifts))
         return self.with_tails(quantiles, tails, widths[:, None]), widths[:, None]
 
     def distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
@@ -264,7 +272,7 @@ def tail_loss(tails: Tensor, outermost: Tensor, targets: Tensor, n_quantiles: in
 @torch.no_grad()
 def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
     """r + discount * Z_target(s', a'), where a' is the greedy next action."""
-    next_values, next_probs = target_network.slices(batch.next_obs)  # [B, A, N], [B, 1, N]
+    next_values, next_probs = target_network.slices(batch.next_obs, args.jitter_target)  # [B, A, N], [B, 1, N]
     chooser = q_network.slices(batch.next_obs) if args.double_q else (next_values, next_probs)
     next_actions = best_action(*chooser, batch.next_masks, args.cvar)  # [B]
     # The paper counts slices equally. We count each by its width: M evenly spaced taus take their slices' values.
@@ -323,6 +331,23 @@ class ReplayBuffer:
             rows[:2] = self.rewards[:size].argmin(), self.rewards[:size].argmax()
         columns = self.obs, self.actions, self.rewards, self.discounts, self.next_obs, self.next_masks
         return Batch(*(torch.as_tensor(column.take(rows, 0), device=self.args.device) for column in columns))
+
+
+class Convolution(nn.Module):
+    """A picture first meets 16 filters of 3x3, which learn a pattern once for every place. Other inputs pass by."""
+
+    def __init__(self, obs_size: int, args: Args) -> None:
+        super().__init__()
+        self.shape, self.size = args.picture_shape, obs_size  # the size of the output
+        if self.shape:
+            height, width, planes = self.shape
+            self.filters, self.size = nn.Conv2d(planes, 16, 3), 16 * (height - 2) * (width - 2)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        if not self.shape:
+            return obs
+        pictures = obs.unflatten(1, self.shape).movedim(3, 1)  # [B, planes, height, width]
+        return self.filters(pictures).relu_().movedim(1, 3).flatten(1)  # [B, size]
 
 
 class InputScale(nn.Module):
@@ -749,8 +774,19 @@ def register(env_id: str) -> str:
     return env_id
 
 
+def picture_shape(env: Any, args: Args) -> tuple[int, int, int] | None:
+    """The flag's, or that of a small square board with values from 0 to 1, such as MinAtar's."""
+    if shape := args.picture_shape:
+        is_valid = math.prod(shape) == (size := env.observation_space.shape[0]) and min(shape[:2]) >= 3
+        require(is_valid, f"--picture-shape must be at least 3 by 3, and hold the observation's {size} numbers")
+        return shape
+    space = env.get_wrapper_attr("own_space")
+    is_unit = isinstance(space, gym.spaces.Box) and space.low.min() >= 0 and space.high.max() <= 1
+    return space.shape if is_unit and len(space.shape) == 3 and 5 <= space.shape[0] == space.shape[1] <= 16 else None
+
+
 def check_env(args: Args) -> None:
-    """Play one step, so that an unfit environment fails before any work is done. Settles the time limit."""
+    """Play one step, so that an unfit environment fails before any work is done. Settles two of the defaults."""
     hint = """--env-kwargs '{"obs_type": "ram"}', or for its pixels a script such as c51_atari.py"""
     require("ram" in args.env_kwargs or not re.search("ALE/|NoFrameskip", args.env_id), f"an Atari game needs {hint}")
     try:
@@ -779,6 +815,7 @@ def check_env(args: Args) -> None:
                 make_env(args).close()
         except Exception as error:
             sys.exit(f"Error: evaluating in mid-run needs a second environment ({error!r}): add --eval-frequency 0.")
+    args.picture_shape = picture_shape(env, args) if args.convolve else None
     own_limit = env.spec and env.spec.max_episode_steps
     args.max_episode_steps = args.max_episode_steps or own_limit or 1000
     if not own_limit:

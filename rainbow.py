@@ -11,8 +11,8 @@
     prioritised replay   a transition with a large error is replayed more often      --no-priorities
     noisy layers         the weights are random, so the agent explores               --no-noisy
 
-The paper explores by noise alone, which is --start-e 0 --end-e 0. We keep epsilon too, for its held random actions.
-Only those cut an n-step sum.
+The paper explores by noise alone, which is --start-e 0 --end-e 0. We keep epsilon too, for its held random actions,
+which go further than noise does. So the agent acts with noise only once epsilon has fallen. Noise cuts no n-step sum.
 
 Hessel et al. (2018), "Rainbow: Combining Improvements in Deep Reinforcement Learning",
 https://arxiv.org/abs/1710.02298
@@ -78,6 +78,8 @@ class Args:
     cut_n_step: bool = True  # end that sum before a random action, so that it measures the greedy policy
     hidden_sizes: tuple[int, ...] = (128, 128)  # widths of the hidden layers
     layer_norm: bool = True  # normalise each hidden layer, which steadies learning
+    convolve: bool = True  # start with a convolution, if the observation is a picture
+    picture_shape: tuple[int, int, int] | None = None  # its height, width and planes (default: those of a small board)
     target_network_frequency: int = 64  # steps between target network updates
     target_tau: float = 1.0  # how far the target network moves each time: 1 is a hard copy, 1e-3 a soft update
     rescale_obs: bool = True  # fit the network's inputs to the observations seen
@@ -96,7 +98,7 @@ class Args:
     double_q: bool = True  # let the online network pick the next action, as in ddqn.py
     dueling: bool = True  # value and advantage streams, as in dueling_dqn.py
     noisy: bool = True  # explore by noise in the weights too
-    noise_scale: float = 0.5  # sigma_0: the size of that noise at first
+    noise_scale: float = 0.1  # sigma_0: the size of that noise at first; the paper has 0.5
     priorities: bool = True  # replay a transition more often when its error is large
     priority_exponent: float = 0.5  # omega: priority = error^omega
     importance_exponent: float = 0.4  # beta at first: how far each sample's weight undoes its priority
@@ -164,8 +166,8 @@ class NoisyLinear(nn.Linear):
 class QNetwork(nn.Module):
     def __init__(self, obs_size: int, n_actions: int, args: Args) -> None:
         super().__init__()
-        self.scale_inputs = InputScale(obs_size, args)
-        shared_sizes = obs_size, *args.hidden_sizes[:-1]
+        self.scale_inputs, self.convolve = InputScale(obs_size, args), Convolution(obs_size, args)
+        shared_sizes = self.convolve.size, *args.hidden_sizes[:-1]
         self.dueling, self.width = args.dueling, args.hidden_sizes[-1]  # the width of one stream
         self.trunk = relu_layers(*shared_sizes, norm=args.layer_norm)
         self.hidden = NoisyLinear(shared_sizes[-1], self.width * (2 if args.dueling else 1), args)  # for both streams
@@ -176,7 +178,7 @@ class QNetwork(nn.Module):
         self.is_fitted = nn.Buffer(torch.tensor(False))
 
     def logits(self, obs: Tensor, noisy: bool = False) -> Tensor:
-        features = self.trunk(self.scale_inputs(obs))
+        features = self.trunk(self.convolve(self.scale_inputs(obs)))
         hidden = self.norm(self.hidden(features, noisy)).relu()  # [B, 2 * width] the advantage stream, then the value's
         advantages = self.head(hidden[:, : self.width], noisy).view(obs.shape[0], -1, len(self.atoms))  # [B, A, N]
         if not self.dueling:
@@ -332,6 +334,23 @@ class ReplayBuffer:
         self.top_priority = max(self.top_priority, float(priorities.max()))
 
 
+class Convolution(nn.Module):
+    """A picture first meets 16 filters of 3x3, which learn a pattern once for every place. Other inputs pass by."""
+
+    def __init__(self, obs_size: int, args: Args) -> None:
+        super().__init__()
+        self.shape, self.size = args.picture_shape, obs_size  # the size of the output
+        if self.shape:
+            height, width, planes = self.shape
+            self.filters, self.size = nn.Conv2d(planes, 16, 3), 16 * (height - 2) * (width - 2)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        if not self.shape:
+            return obs
+        pictures = obs.unflatten(1, self.shape).movedim(3, 1)  # [B, planes, height, width]
+        return self.filters(pictures).relu_().movedim(1, 3).flatten(1)  # [B, size]
+
+
 class InputScale(nn.Module):
     """Our extra, from here to `rescale`: the network adapts to the environment's units, so that no flag has to."""
 
@@ -479,7 +498,7 @@ def train(args: Args) -> None:
             action = int(mask.nonzero()[0][rng.integers(mask.sum())])
             random_steps_left = rng.zipf(2) if args.hold_random_actions else 1  # k, with chance ~ 1/k^2
         if random_steps_left == 0:
-            action = greedy_action(q_network, obs, args, mask, args.noisy)
+            action = greedy_action(q_network, obs, args, mask, args.noisy and epsilon == args.end_e)
         elif args.cut_n_step:
             replay.open_rows.clear()  # earlier rows must not sum the rewards of a random action
         next_obs, reward, terminated, truncated, info = env.step(int(env.action_space.start) + action)
@@ -766,8 +785,19 @@ def register(env_id: str) -> str:
     return env_id
 
 
+def picture_shape(env: Any, args: Args) -> tuple[int, int, int] | None:
+    """The flag's, or that of a small square board with values from 0 to 1, such as MinAtar's."""
+    if shape := args.picture_shape:
+        is_valid = math.prod(shape) == (size := env.observation_space.shape[0]) and min(shape[:2]) >= 3
+        require(is_valid, f"--picture-shape must be at least 3 by 3, and hold the observation's {size} numbers")
+        return shape
+    space = env.get_wrapper_attr("own_space")
+    is_unit = isinstance(space, gym.spaces.Box) and space.low.min() >= 0 and space.high.max() <= 1
+    return space.shape if is_unit and len(space.shape) == 3 and 5 <= space.shape[0] == space.shape[1] <= 16 else None
+
+
 def check_env(args: Args) -> None:
-    """Play one step, so that an unfit environment fails before any work is done. Settles the time limit."""
+    """Play one step, so that an unfit environment fails before any work is done. Settles two of the defaults."""
     hint = """--env-kwargs '{"obs_type": "ram"}', or for its pixels a script such as c51_atari.py"""
     require("ram" in args.env_kwargs or not re.search("ALE/|NoFrameskip", args.env_id), f"an Atari game needs {hint}")
     try:
@@ -796,6 +826,7 @@ def check_env(args: Args) -> None:
                 make_env(args).close()
         except Exception as error:
             sys.exit(f"Error: evaluating in mid-run needs a second environment ({error!r}): add --eval-frequency 0.")
+    args.picture_shape = picture_shape(env, args) if args.convolve else None
     own_limit = env.spec and env.spec.max_episode_steps
     args.max_episode_steps = args.max_episode_steps or own_limit or 1000
     if not own_limit:

@@ -47,6 +47,13 @@ def test_each_value_counts_by_its_width_in_the_mean_and_in_the_target():
     assert fqf.bellman_target(network, network, batch_of(), args)[0].tolist() == pytest.approx([1, 5, 5, 5])
 
 
+@pytest.mark.parametrize(("jitter", "mean"), [(True, 0.4), (False, 0.2)])
+def test_a_step_inside_a_slice_is_rounded_only_without_jitter(jitter, mean):
+    """The return is 1 with chance 0.4. The middle slice covers 0.2 to 0.8, and its middle lies below the step."""
+    network, args = network_of(lambda taus: (1.0 * (taus > 0.6), 0 * taus - 1), [0.2, 0.6, 0.2], jitter_target=jitter)
+    assert fqf.bellman_target(network, network, batch_of(20_000), args).mean() == pytest.approx(mean, abs=0.01)
+
+
 def test_a_slice_too_narrow_for_every_target_is_drawn_as_often_as_it_should_be():
     network, args = network_of(lambda taus: (1 - 1.0 * (taus < 0.01), 0 * taus), [0.01, 0.99], n_target_taus=4)
     assert 1 - fqf.bellman_target(network, network, batch_of(20_000), args).mean() == pytest.approx(0.01, abs=0.002)

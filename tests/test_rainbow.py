@@ -83,7 +83,7 @@ def test_the_atari_replay_draws_just_the_samples_that_c51s_does(steps):
 
 @both
 def test_a_noisy_layer_is_the_papers_equation(script):
-    layer, x = script.NoisyLinear(4, 3, script.Args()), torch.randn(2, 4)
+    layer, x = script.NoisyLinear(4, 3, script.Args(noise_scale=0.5)), torch.randn(2, 4)
     assert (layer.weight_sd == 0.25).all() and (layer.bias_sd == 0.25).all()  # 0.5 / sqrt(4)
     layer.weight_sd.data.uniform_()
     torch.manual_seed(0)
@@ -104,9 +104,11 @@ def test_the_target_has_fresh_noise_and_a_report_has_none(script, noisy):
     assert torch.equal(*(network.distribution(batch.obs)[1] for _ in range(2)))
 
 
-@pytest.mark.parametrize(("flag", "explores"), [("--noisy", True), ("--no-noisy", False)])
-def test_noise_alone_explores_in_training_but_not_in_evaluation(flag, explores):
-    flags = f"--env-id toy_envs:Clock-v0 {QUICK} --start-e 0 --end-e 0 --learning-starts 599 {flag}"
+@pytest.mark.parametrize(
+    ("flag", "explores"), [("--noisy", True), ("--no-noisy", False), ("--start-e 1e-9 --exploration-fraction 1", False)]
+)
+def test_noise_explores_once_epsilon_has_fallen_but_not_in_evaluation(flag, explores):
+    flags = f"--env-id toy_envs:Clock-v0 {QUICK} --noise-scale 0.5 --start-e 0 --end-e 0 --learning-starts 599 {flag}"
     saved = interrupt(rainbow, f"{flags} --max-episode-steps 1 --checkpoint-frequency 300", 301)
     assert (len(saved["replay"]["actions"][:300].unique()) > 1) == explores
     args = rainbow.Args(noise_scale=1)

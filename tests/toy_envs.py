@@ -208,8 +208,28 @@ class Skewed(gym.Env):
         return 0, self.np_random.random() ** 8, True, False, {}
 
 
+class Board(gym.Env):
+    """One step, with a mark on one of two planes of an empty board. Naming its plane pays 1."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, shape=(6, 6, 2), high=1):
+        self.observation_space = spaces.Box(0, high, tuple(shape), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.board, place = np.zeros(self.observation_space.shape, np.uint8), self.observation_space.shape[:-1]
+        self.plane = self.np_random.integers(2)
+        self.board[*self.np_random.integers(place), self.plane] = 1
+        return self.board, {}
+
+    def step(self, action):
+        count_step(self)
+        return 0 * self.board, float(action == self.plane), True, False, {}
+
+
 gym.register("Normalized-v0", lambda: gym.wrappers.NormalizeObservation(Coin()))
 gym.register("Recorded-v0", lambda: gym.wrappers.RecordEpisodeStatistics(Coin()))
 gym.register("Picture-v0", lambda: gym.wrappers.TransformObservation(Coin(), None, spaces.Box(0, 255, (210, 160, 3))))
-for env in (Chain, Endless, Untidy, Clock, Coin, Barred, Odd, Private, Skewed):
+for env in (Chain, Endless, Untidy, Clock, Coin, Barred, Odd, Private, Skewed, Board):
     gym.register(f"{env.__name__}-v0", env)
