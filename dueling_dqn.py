@@ -206,20 +206,26 @@ class ReplayBuffer:
 
 
 class Convolution(nn.Module):
-    """A picture first meets 16 filters of 3x3, which learn a pattern once for every place. Other inputs pass by."""
+    """A picture first meets 16 filters of 3x3. Other inputs pass by.
+
+    Their responses are summed along each row, along each column and over all, so a pattern is learned only once.
+    """
 
     def __init__(self, obs_size: int, args: Args) -> None:
         super().__init__()
         self.shape, self.size = args.picture_shape, obs_size  # the size of the output
         if self.shape:
             height, width, planes = self.shape
-            self.filters, self.size = nn.Conv2d(planes, 16, 3), 16 * (height - 2) * (width - 2)
+            self.filters, self.size = nn.Conv2d(planes, 16, 3, padding=1), 16 * (height + width + 1)
+            self.place_bias = nn.Parameter(torch.zeros(height, width, 16))  # keeps apart what the sums would confuse
 
     def forward(self, obs: Tensor) -> Tensor:
         if not self.shape:
             return obs
         pictures = obs.unflatten(1, self.shape).movedim(3, 1)  # [B, planes, height, width]
-        return self.filters(pictures).relu_().movedim(1, 3).flatten(1)  # [B, size]
+        responses = (self.filters(pictures).movedim(1, 3) + self.place_bias).relu_()  # [B, height, width, 16]
+        rows, columns = responses.sum(2), responses.sum(1)  # [B, height, 16], [B, width, 16]
+        return torch.cat([rows, columns, rows.sum(1, keepdim=True)], 1).flatten(1)  # [B, size]
 
 
 class InputScale(nn.Module):
@@ -649,8 +655,8 @@ def register(env_id: str) -> str:
 def picture_shape(env: Any, args: Args) -> tuple[int, int, int] | None:
     """The flag's, or that of a small square board with values from 0 to 1, such as MinAtar's."""
     if shape := args.picture_shape:
-        is_valid = math.prod(shape) == (size := env.observation_space.shape[0]) and min(shape[:2]) >= 3
-        require(is_valid, f"--picture-shape must be at least 3 by 3, and hold the observation's {size} numbers")
+        size = env.observation_space.shape[0]
+        require(math.prod(shape) == size, f"--picture-shape must hold the observation's {size} numbers")
         return shape
     space = env.get_wrapper_attr("own_space")
     is_unit = isinstance(space, gym.spaces.Box) and space.low.min() >= 0 and space.high.max() <= 1

@@ -23,9 +23,22 @@ def test_a_filter_sees_the_picture_in_the_order_that_the_environment_gave():
     convolve.filters.weight.data[7, 1, 0, 2] = 3  # filter 7 reads plane 1, at the top right of its window
     picture = torch.zeros(4, 5, 2)
     picture[1, 4, 1] = 1
-    expected = torch.zeros(2, 3, 16)
-    expected[1, 2, 7] = 3
+    expected = torch.zeros(4 + 5 + 1, 16)
+    expected[[2, 4 + 3, 9], 7] = 3  # the window centred on row 2 and column 3, and the total
     assert torch.equal(convolve(picture.view(1, -1)), expected.view(1, convolve.size))
+
+
+def test_it_can_learn_to_tell_apart_two_pictures_with_the_same_rows_and_columns():
+    torch.manual_seed(0)
+    convolve, pictures = dqn.Convolution(81, dqn.Args(picture_shape=(9, 9, 1))), torch.zeros(2, 9, 9)
+    pictures[0, [2, 6], [2, 6]] = pictures[1, [2, 6], [6, 2]] = 1
+    network = torch.nn.Sequential(convolve, torch.nn.Linear(convolve.size, 2))
+    optimizer = torch.optim.Adam(network.parameters(), 3e-3)
+    for _ in range(300):
+        optimizer.zero_grad()
+        (loss := torch.nn.functional.cross_entropy(network(pictures.flatten(1)), torch.arange(2))).backward()
+        optimizer.step()
+    assert loss < 0.3  # a guess costs log 2
 
 
 @pytest.mark.parametrize(
@@ -45,7 +58,7 @@ def test_only_a_small_square_board_is_taken_for_a_picture_unasked(board, flags, 
     assert dqn.parse_args([*f"{BOARD} {flags}".split(), "--env-kwargs", json.dumps(board)]).picture_shape == shape
 
 
-@pytest.mark.parametrize("shape", ["6 6 3", "2 6 6", "6 6 0"])
+@pytest.mark.parametrize("shape", ["6 6 3", "6 6 0"])
 def test_a_shape_that_does_not_fit_is_refused(shape):
     assert "--picture-shape" in refusal(dqn, *f"{BOARD} --picture-shape {shape}".split())
 
