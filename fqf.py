@@ -93,7 +93,7 @@ class Args:
     fraction_scale: float = 0.03  # shrinks the widths' logits, so they learn slowly; the paper has a second optimiser
     even_weight: float = 0.1  # share of the widths kept even, so that no slice vanishes; the paper has an entropy bonus
     train_cuts: bool = True  # learn the quantiles at the cuts too, on which moving a slice relies; the paper does not
-    jitter_target: bool = True  # take each target value anywhere in its slice; the paper's middles bias the mean
+    jitter: bool = True  # learn from a random point of each slice; the paper's middles bias the mean
     silu: bool = True  # SiLU in tau's embedding; the paper's ReLU can go dead at small taus, and miss rare losses
     kappa: float = 0.0  # Huber threshold, in units of reward; the usual 1 shrinks the spread when rewards are small
     learn_tails: bool = True  # also learn what lies beyond the outermost quantiles, so that a rare large loss counts
@@ -113,7 +113,7 @@ class Args:
 def task_defaults(args: Args) -> dict[str, Any]:
     """These beat the defaults above, and a flag beats these."""
     name = args.env_id.split("-v")[0]
-    lengths = {"Acrobot": 60_000, "CartPole": 30_000, "CliffWalking": 25_000, "MountainCar": 80_000}
+    lengths = {"Acrobot": 60_000, "CartPole": 30_000, "CliffWalking": 25_000}
     defaults: dict[str, Any] = dict(total_timesteps=lengths.get(name, Args.total_timesteps))
     defaults["max_episode_steps"] = 200 if name.startswith("CliffWalking") else None  # it has no limit of its own
     if args.cvar < 1:  # a tail needs more samples of every action than a mean does, and long sums blur it
@@ -126,6 +126,18 @@ def relu_layers(*sizes: int, norm: bool) -> nn.Sequential:
     for inputs, outputs in pairwise(sizes):
         layers += [nn.Linear(inputs, outputs), *([nn.LayerNorm(outputs)] if norm else []), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers)
+
+
+def taus_in(widths: Tensor, jitter: bool = False) -> Tensor:
+    """A fraction in each slice: its middle, or with `jitter` a random point. widths [B, N] -> [B, N].
+
+    Middles round the distribution, and bootstrapping adds up the errors. Random points are right on average.
+    """
+    middles = widths.cumsum(1) - widths / 2
+    if not jitter:
+        return middles
+    points = middles + widths * (torch.rand(widths.shape).to(widths) - 0.5)
+    return points.clamp(middles[:, :1], middles[:, -1:])  # the tails stand for what lies further out
 
 
 class QNetwork(nn.Module):
@@ -173,14 +185,9 @@ class QNetwork(nn.Module):
         return quantiles + tails @ self.is_outermost / (widths * widths.shape[-1])
 
     def slices(self, obs: Tensor, jitter: bool = False) -> tuple[Tensor, Tensor]:
-        """Z(s, .) as N values [B, A, N] and their probabilities [B, 1, N].
-
-        A value is the quantile at its slice's middle. That rounds the distribution, and bootstrapping adds up the
-        errors. With `jitter` it is at a random point of the slice, but for the outermost two, which carry the tails.
-        """
+        """Z(s, .) as N values [B, A, N] and their probabilities [B, 1, N]."""
         widths = self.widths(features := self.features(obs))  # [B, N]
-        shifts = (torch.rand(widths.shape) - 0.5).to(widths) * (1 - self.is_outermost.sum(0)) if jitter else 0  # [B, N]
-        quantiles, tails = self(features, widths.cumsum(1) - widths * (0.5 + shifts))
+        quantiles, tails = self(features, taus_in(widths, jitter))
         return self.with_tails(quantiles, tails, widths[:, None]), widths[:, None]
 
     def distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
@@ -272,7 +279,7 @@ def tail_loss(tails: Tensor, outermost: Tensor, targets: Tensor, n_quantiles: in
 @torch.no_grad()
 def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
     """r + discount * Z_target(s', a'), where a' is the greedy next action."""
-    next_values, next_probs = target_network.slices(batch.next_obs, args.jitter_target)  # [B, A, N], [B, 1, N]
+    next_values, next_probs = target_network.slices(batch.next_obs, args.jitter)  # [B, A, N], [B, 1, N]
     chooser = q_network.slices(batch.next_obs) if args.double_q else (next_values, next_probs)
     next_actions = best_action(*chooser, batch.next_masks, args.cvar)  # [B]
     # The paper counts slices equally. We count each by its width: M evenly spaced taus take their slices' values.
@@ -285,14 +292,16 @@ def batch_loss(q_network: QNetwork, target_network: QNetwork, batch: Batch, args
     """Quantile regression of Z(s, a) at the proposed fractions, and a step for those (the paper's Algorithm 1)."""
     targets = bellman_target(q_network, target_network, batch, args)  # [B, M]
     widths = q_network.widths(features := q_network.features(batch.obs))  # [B, N]
-    ends = widths.cumsum(1)  # [B, N]
-    taus = torch.cat([ends - widths / 2, ends[:, :-1]], 1).detach()  # [B, 2N - 1] the middles, and then the cuts
+    cuts = widths.cumsum(1)[:, :-1]  # [B, N - 1]
+    taus = torch.cat([taus_in(widths, args.jitter), cuts], 1).detach()  # [B, 2N - 1]
     quantiles, tails = (pick(output, batch.actions) for output in q_network(features, taus))
-    at_middles, at_cuts = quantiles.tensor_split([args.n_quantiles], 1)  # [B, N], [B, N - 1]
     n = 2 * args.n_quantiles - 1 if args.train_cuts else args.n_quantiles
     loss = quantile_loss(quantiles[:, :n], targets, taus[:, :n], args.kappa)
+    with torch.no_grad():
+        at_middles = pick(q_network(features, taus_in(widths))[0], batch.actions)  # [B, N]
     if args.learn_fractions:  # the tails count, so that a rare loss draws a cut towards it
-        loss = loss + fraction_loss(ends[:, :-1], at_cuts, q_network.with_tails(at_middles, tails, widths))
+        at_cuts = quantiles[:, args.n_quantiles :]  # [B, N - 1]
+        loss = loss + fraction_loss(cuts, at_cuts, q_network.with_tails(at_middles, tails, widths))
     if args.learn_tails:
         loss = loss + tail_loss(tails, at_middles[:, [0, -1]], targets, args.n_quantiles, q_network.scale_outputs.scale)
     return loss

@@ -8,9 +8,9 @@ from helpers import make_network, train
 import fqf
 
 
-def network_of(quantile_function, widths, **settings):
+def network_of(quantile_function, widths, jitter=False, **settings):
     """`quantile_function` gives each action's quantiles, whatever the state."""
-    args = fqf.Args(n_quantiles=len(widths), even_weight=0, fraction_scale=1, **settings)
+    args = fqf.Args(n_quantiles=len(widths), jitter=jitter, even_weight=0, fraction_scale=1, **settings)
     network = make_network(fqf, args)
     network.fraction_head.bias.data = torch.tensor(widths).log()
     network.forward = lambda _, taus: (torch.stack(quantile_function(taus), 1), torch.zeros(len(taus), 2, 2))
@@ -50,8 +50,13 @@ def test_each_value_counts_by_its_width_in_the_mean_and_in_the_target():
 @pytest.mark.parametrize(("jitter", "mean"), [(True, 0.4), (False, 0.2)])
 def test_a_step_inside_a_slice_is_rounded_only_without_jitter(jitter, mean):
     """The return is 1 with chance 0.4. The middle slice covers 0.2 to 0.8, and its middle lies below the step."""
-    network, args = network_of(lambda taus: (1.0 * (taus > 0.6), 0 * taus - 1), [0.2, 0.6, 0.2], jitter_target=jitter)
+    network, args = network_of(lambda taus: (1.0 * (taus > 0.6), 0 * taus - 1), [0.2, 0.6, 0.2], jitter)
     assert fqf.bellman_target(network, network, batch_of(20_000), args).mean() == pytest.approx(mean, abs=0.01)
+
+
+def test_jitter_covers_each_slice_but_stops_at_the_outermost_middles():
+    low, high = fqf.taus_in(torch.tensor([0.2, 0.6, 0.2]).expand(10_000, 3), jitter=True).aminmax(dim=0)
+    assert [*low, *high] == pytest.approx([0.1, 0.2, 0.8, 0.2, 0.8, 0.9], abs=0.002)
 
 
 def test_a_slice_too_narrow_for_every_target_is_drawn_as_often_as_it_should_be():

@@ -27,7 +27,7 @@ GROUPS = {
     "likely_returns": [PLAIN, QUANTILE, ["c51", "rainbow"]],
     "fit_outputs": [PLAIN + QUANTILE],
     "evaluate": [VECTOR, ATARI],
-    "task_defaults": [PLAIN, ["qrdqn", "rainbow", "fqf", "cvar_qrdqn"]],
+    "task_defaults": [PLAIN, ["qrdqn", "rainbow", "cvar_qrdqn"]],
     "batch_metrics": [
         [*PLAIN, *QUANTILE, "cvar_qrdqn", "qrdqn_atari", "iqn_atari"],
         ["c51", "rainbow"],
