@@ -46,7 +46,8 @@ def main(argv: list[str]) -> int:
         print(f"Error: {str(error).rstrip('.')}.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("\nStopped. The same command again goes on from here.", file=sys.stderr)
+        advice = " The same command again goes on from here." if isinstance(command, Run | Migrate) else ""
+        print(f"\nStopped.{advice}", file=sys.stderr)
         return 130
 
 
