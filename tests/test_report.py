@@ -3,16 +3,20 @@
 import csv
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import QUICK, ROOT, python, train
 
 import dqn
 from benchmark.__main__ import main
 from benchmark.report.records import read_sweep
+from benchmark.report.summary_plots import share_above
 from benchmark.saved.folder import Job, editing
 from benchmark.scripts import source_hash
+from benchmark.sweep.suite import parse_suite
 
 
 def add_run(variant, env_id, seed, score, marks=None, **settings):
@@ -47,14 +51,42 @@ def test_scores_aggregate_and_curves():
             add_run("good", env_id, seed, 100, marks)
             add_run("poor", env_id, seed, 10 * seed, marks)
     page = report()
-    assert "| good | 1.000 (1.000 to 1.000) | 1.000 | 6 of 6 |" in page and "| poor | 0.4000 (" in page
+    assert "| good | 1.000 (1.000 to 1.000) | 1.000 | 1.000 | 6 of 6 |" in page and "| poor | 0.4000 (" in page
     assert "| poor | 3 of 3 | 20.00 (-4.84 to 44.84) |" in page and "| good ahead |" in page
-    assert {path.name for path in Path("s").glob("*.png")} == {"aggregate.png", "curves-A.png", "curves-B.png"}
+    assert {path.stem for path in Path("s").glob("*.png")} == {"aggregate", "profile", "curves-A", "curves-B"}
     assert read_sweep(Path("s"))[0][0].evaluations == [[100, 1, 0], [200, 4, 100]]
 
     assert main(["export", "s", "copy/s"]) == 0
     shutil.rmtree("s")
     assert report("copy/s") == page and str(Path.cwd()) not in Path("copy/s/records.jsonl").read_text()
+
+
+def test_published_agents_stand_beside_ours_on_the_same_environments():
+    suite = '[published]\nBig = { interquartile_mean = 1.5, hours = 10, hardware = "a GPU" }\n'
+    suite += "Small = { interquartile_mean = 0.2 }\n"
+    for number, env_id in enumerate("ABCDE"):
+        suite += f"[envs.{env_id}]\nrandom = -10\nhuman = 90\npublished = {{ Small = {10 * number} }}\n"
+        suite += "tuned_on = true\n" * (env_id == "E")
+        for seed in (1, 2, 3):
+            add_run("ours", env_id, seed, 10 * 2**number - 10, (-10, 90))
+    with editing(Path("s")) as sweep:
+        sweep.yardstick = parse_suite(tomllib.loads(suite), Path()).yardstick
+    page = report()
+    whole, untouched = page.split("### Untouched environments")
+    assert (
+        "to 1 (human)" in whole and "| 0.4667 (0.4667 to 0.4667) | 0.4000 | 3 of 15 | 0.4667 | 0.1 minutes |" in whole
+    )
+    assert "| Big (published) |  | 1.5 |  |  |  | 10 hours on a GPU |" in whole and "Big" not in untouched
+    assert "| Small (published) | 0.3000 | 0.2 | 0.3000 |" in whole
+    assert "| Small (published) | 0.2500 |  | 0.2500 |" in untouched and "| ours | 0.3750 (" in untouched
+    assert "| E | 150.0 | 40.00 | -10.00 | 90.00 |" in page and Path("s/cost.png").exists()
+
+    assert main(["export", "s", "copy/s"]) == 0 and report("copy/s") == page
+
+
+def test_a_profile_counts_each_environment_equally():
+    shares = share_above([np.array([0.5]), np.array([0.2, 0.4, 1.5, 2])], np.array([0, 0.45, 1]))
+    assert shares.tolist() == [1, 0.75, 0.25]
 
 
 def test_a_paper_gets_a_vector_figure_and_a_table_whose_names_stay_text():

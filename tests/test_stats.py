@@ -13,7 +13,8 @@ def test_cases_worked_by_hand():
     assert stats.mean(np.arange(1, 6)).interval == pytest.approx((3 - 1.963, 3 + 1.963), abs=1e-3)
     assert stats.mean(np.zeros(3), np.ones(30)) == (0.5, (0.5, 0.5)), "environments keep their weight"
     assert stats.mean(np.arange(2)).interval is None
-    assert stats.interquartile_mean([np.array([0, 1, 2, 3]), np.array([4, 5, 6, 1000])]) == 3.5
+    assert stats.interquartile_mean(np.array([0, 1, 2, 3]), np.array([4, 5, 6, 1000])) == (3.5, None)
+    assert stats.interquartile_mean(np.zeros(2), np.ones(30)).value == pytest.approx(0.5)
     pair = [(np.array([1, 2, 3]), np.array([2, 2, 0])), (np.ones(3), np.zeros(3))]
     assert stats.contests([pair])[0].chance == pytest.approx((6 / 9 + 1) / 2)
 
@@ -50,6 +51,15 @@ def test_an_interval_covers_the_true_mean(seeds, spreads):
     samples = np.random.default_rng(0).normal(size=(2000, len(spreads), seeds)) * np.array(spreads)[:, None]
     intervals = np.array([stats.mean(*sample).interval for sample in samples])
     assert 0.93 <= np.mean((intervals[:, 0] < 0) & (intervals[:, 1] > 0)) <= 0.99
+
+
+@pytest.mark.parametrize(("envs", "gap"), [(5, 1), (26, 0.3), (26, 1.5)])
+def test_the_interquartile_mean_is_scipys_and_its_interval_covers_the_true_one(envs, gap):
+    samples = np.random.default_rng(0).lognormal(np.linspace(-gap, gap, envs)[:, None], 0.4, (1000, envs, 3))
+    values, intervals = map(np.array, zip(*(stats.interquartile_mean(*sample) for sample in samples), strict=True))
+    assert values == pytest.approx(scipy.stats.trim_mean(samples.reshape(1000, -1), 0.25, axis=1))
+    truth = scipy.stats.trim_mean(samples.ravel(), 0.25)
+    assert 0.93 <= np.mean((intervals[:, 0] < truth) & (intervals[:, 1] > truth)) <= 0.99
 
 
 def any_verdict(scores):

@@ -58,7 +58,7 @@ def compare_with_home(agent: Agent, trial: Trial) -> None:
 
 def score_sweep(folder: Path, out: Path, trial: Trial, cvar: float | None, kept_script: bool) -> int:
     """Writes an export with the new scores in place of the runs' own, and its report."""
-    records, marks = read_sweep(folder)
+    records, marks, yardstick = read_sweep(folder)
     randoms: dict[tuple, float] = {}
     for record in tqdm([each for each in records if each.status == "complete"], unit="run", disable=None):
         if not record.folder:
@@ -76,5 +76,5 @@ def score_sweep(folder: Path, out: Path, trial: Trial, cvar: float | None, kept_
     if place := " ".join(filter(None, [trial.env_id, trial.env_kwargs])):
         for record in records:  # so that no table shows these scores under the name of the training task
             record.env_id += f" on {place}"
-    write_export(out, records, {} if place else marks)
+    write_export(out, records, {} if place else marks, yardstick)
     return Report(out).main()

@@ -74,20 +74,6 @@ def plot_curves(
     figure.savefig(path)
 
 
-def plot_aggregate(path: Path, estimates: dict[str, Estimate], colors: dict[str, str]) -> None:
-    labels = [wrap(label, 32) for label in estimates]
-    row_height = 0.2 + 0.2 * max(1 + label.count("\n") for label in labels)
-    figure = Figure(figsize=(8, min(1 + row_height * len(estimates), 200)), layout="constrained")
-    axes = figure.subplots()
-    for row, (label, (value, interval)) in enumerate(estimates.items()):
-        axes.plot(value, row, "o", color=colors[label])
-        if interval:
-            axes.hlines(row, *interval, color=colors[label], linewidth=3, alpha=0.5)
-    axes.set_yticks(range(len(estimates)), labels)
-    axes.set(xlabel="mean score (0 is random play, 1 is solved)", ylim=(len(estimates) - 0.5, -0.5))
-    figure.savefig(path)
-
-
 def plot_grid(path: Path, groups: list[Group]) -> None:
     """Score against each setting, with a line for each combination of the other settings."""
     names = list(dict.fromkeys(name for group in groups for name in group.complete[0].grid))

@@ -33,6 +33,14 @@ class Group:
         return np.array([np.mean(repeats) for repeats in figures.values()])
 
 
+def scores_by_label(groups: list[Group]) -> dict[str, dict[str, np.ndarray]]:
+    scores: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for group in groups:
+        if group.complete:
+            scores[group.label][group.env_id] = group.scores
+    return scores
+
+
 def varying(settings: Iterable[dict[str, Any]]) -> list[str]:
     """The names that take more than one value, among the settings that have them."""
     values = defaultdict(set)

@@ -12,17 +12,17 @@ import tyro
 
 from benchmark.distribution import Distribution
 from benchmark.report import stats
+from benchmark.report.aggregate import aggregate
 from benchmark.report.baseline import measure_random
-from benchmark.report.curves import plot_aggregate, plot_curves
-from benchmark.report.groups import Group, make_groups, varying
+from benchmark.report.curves import plot_curves
+from benchmark.report.groups import Group, make_groups, scores_by_label, varying
 from benchmark.report.notes import cut_episodes, notes_on
 from benchmark.report.paper import random_score, write_for_paper
 from benchmark.report.ranking import rank_grid
 from benchmark.report.records import Record, read_sweep, write_export
-from benchmark.saved.folder import safe_name
+from benchmark.saved.folder import Marks, Yardstick, safe_name
 from benchmark.text import escape, figure, interval, table, write_csv, write_page
 
-Marks = dict[str, tuple[float, float]]
 METHOD = (
     "A run's score is the mean return of its final network in the final evaluation. Brackets hold 95% t intervals "
     f"over seeds, and none is given for fewer than {stats.MIN_SEEDS} seeds. They cannot foresee a kind of failure that "
@@ -40,12 +40,12 @@ class Report:
     smooth: int = 0  # draw training curves as the mean of this many latest episodes
 
     def main(self) -> int:
-        records, marks = read_with_baseline(self.folder, self.smooth)
+        records, marks, yardstick = read_with_baseline(self.folder, self.smooth)
         groups = make_groups(records, self.pool_versions)
         colors = {label: f"C{i % 10}" for i, label in enumerate(dict.fromkeys(group.label for group in groups))}
         page = [f"# {escape(self.folder.resolve().name)}", METHOD, *caveats(records, self.pool_versions)]
         page += repeated_seeds(groups)
-        page += aggregate(self.folder, groups, marks, colors) + head_to_head(groups)
+        page += aggregate(self.folder, groups, marks, yardstick, colors) + head_to_head(groups)
         for env_id in dict.fromkeys(group.env_id for group in groups):
             members = [group for group in groups if group.env_id == env_id]
             solved = marks[env_id][1] if env_id in marks else None
@@ -80,10 +80,10 @@ class Export:
         return Report(self.to, self.pool_versions).main()
 
 
-def read_with_baseline(folder: Path, smooth: int) -> tuple[list[Record], Marks]:
-    records, marks = read_sweep(folder, smooth)
+def read_with_baseline(folder: Path, smooth: int) -> tuple[list[Record], Marks, Yardstick]:
+    records, marks, yardstick = read_sweep(folder, smooth)
     measure_random(folder, [record for record in records if record.env_id not in marks])
-    return records, marks
+    return records, marks, yardstick
 
 
 def caveats(records: list[Record], pool_versions: bool) -> list[str]:
@@ -155,36 +155,6 @@ def score_table(groups: list[Group], solved: float | None) -> str:
 
 def cvar(record: Record, alpha: float) -> float:
     return Distribution.of(*record.eval_returns).cvar(alpha)
-
-
-def scores_by_label(groups: list[Group]) -> dict[str, dict[str, np.ndarray]]:
-    scores: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for group in groups:
-        if group.complete:
-            scores[group.label][group.env_id] = group.scores
-    return scores
-
-
-def aggregate(folder: Path, groups: list[Group], marks: Marks, colors: dict[str, str]) -> list[str]:
-    env_ids = [env_id for env_id in dict.fromkeys(group.env_id for group in groups) if env_id in marks]
-    if not env_ids:
-        return ["There is no aggregate score, since no suite has set the marks `random` and `solved`."]
-    estimates, rows = {}, []
-    for label, scores in scores_by_label(groups).items():
-        if missing := [env_id for env_id in env_ids if env_id not in scores]:
-            rows.append([label, f"none: no result on {', '.join(missing)}", "", ""])
-            continue
-        scaled = [(scores[env_id] - marks[env_id][0]) / (marks[env_id][1] - marks[env_id][0]) for env_id in env_ids]
-        estimates[label] = stats.mean(*scaled)
-        runs = np.concatenate(scaled)
-        middle = figure(stats.interquartile_mean(scaled))
-        rows.append([label, interval(*estimates[label]), middle, f"{(runs >= 1).sum()} of {len(runs)}"])
-    page = ["## Across environments", f"Scores on {escape(', '.join(env_ids))}, from 0 (random play) to 1 (solved)."]
-    page.append(table(["variant", "mean", "interquartile mean", "runs solved"], rows))
-    if estimates:
-        plot_aggregate(folder / "aggregate.png", estimates, colors)
-        page.append("![Mean scores](aggregate.png)")
-    return page
 
 
 def head_to_head(groups: list[Group]) -> list[str]:

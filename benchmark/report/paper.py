@@ -17,6 +17,7 @@ from benchmark.pictures import wrap
 from benchmark.report import stats
 from benchmark.report.curves import draw_band
 from benchmark.report.groups import Group
+from benchmark.saved.folder import Marks
 from benchmark.text import figure, require_ours
 
 SIGNATURE = "% Written by python -m benchmark, which will write it again. It needs \\usepackage{booktabs}."
@@ -30,7 +31,7 @@ TEX_NAMES = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum
 TEX_NAMES |= {"|": "textbar"}
 
 
-def write_for_paper(folder: Path, groups: list[Group], marks: dict[str, tuple[float, float]]) -> None:
+def write_for_paper(folder: Path, groups: list[Group], marks: Marks) -> None:
     tasks, with_curves = defaultdict(list), defaultdict(list)
     for group in (group for group in groups if group.complete):
         tasks[group.env_id].append(group)

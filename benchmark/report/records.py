@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmark import UserError
-from benchmark.saved.folder import FAILED, FORMAT_VERSION, Job, Sweep, read_json
+from benchmark.saved.folder import FAILED, FORMAT_VERSION, Job, Marks, Sweep, Yardstick, read_json
 from benchmark.scripts import BUILT_IN, essential, flag_words, source_hash
 
 EXPORT = "records.jsonl"
@@ -141,8 +141,8 @@ def read_curves(folder: Path, steps: int, smooth: int) -> tuple[list[list[float]
     return np.column_stack([eval_steps, seconds, eval_returns]).tolist(), np.array(training).tolist()
 
 
-def read_sweep(folder: Path, smooth: int = 0) -> tuple[list[Record], dict[str, tuple[float, float]]]:
-    """Every run that was planned or is found in the folder, and the marks for scaling scores."""
+def read_sweep(folder: Path, smooth: int = 0) -> tuple[list[Record], Marks, Yardstick]:
+    """Every run that was planned or is found in the folder, and what its suite sets their scores against."""
     if smooth < 0:
         raise UserError(f"--smooth must be at least 0, not {smooth}")
     if (folder / EXPORT).exists() and not (folder / "sweep.json").exists():
@@ -150,7 +150,7 @@ def read_sweep(folder: Path, smooth: int = 0) -> tuple[list[Record], dict[str, t
         records = [Record(**line) for line in lines]
         if smooth and any(record.smooth != smooth for record in records):
             raise UserError(f"{folder} is an export, which keeps no single episodes: give --smooth to `export`")
-        return records, header["marks"]
+        return records, header["marks"], Yardstick(**header.get("yardstick", {}))
     sweep = Sweep.load(folder)
     records = []
     for job in sweep.jobs.values():
@@ -163,18 +163,18 @@ def read_sweep(folder: Path, smooth: int = 0) -> tuple[list[Record], dict[str, t
     records += [read_run(path, smooth=smooth) for path in run_folders(folder) if path.resolve() not in planned]
     if not records:
         raise UserError(f"there are no runs in {folder}")
-    return records, sweep.marks
+    return records, sweep.marks, sweep.yardstick
 
 
 def six_digits(points: list[list[float]]) -> list[list[float]]:
     return [[step, *(float(f"{value:.6g}") for value in values)] for step, *values in points]
 
 
-def write_export(target: Path, records: list[Record], marks: dict[str, tuple[float, float]]) -> None:
+def write_export(target: Path, records: list[Record], marks: Marks, yardstick: Yardstick) -> None:
     """Write all that a report needs as one small file, with no paths of this machine in its settings."""
     if (target / "sweep.json").exists() or run_folders(target):
         raise UserError(f"{target} holds runs of its own, so export to another folder")
-    lines: list[dict[str, Any]] = [{"format_version": FORMAT_VERSION, "marks": marks}]
+    lines: list[dict[str, Any]] = [{"format_version": FORMAT_VERSION, "marks": marks, "yardstick": asdict(yardstick)}]
     for record in records:
         record.folder = ""
         record.config.pop("run_dir", None)

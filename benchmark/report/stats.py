@@ -9,6 +9,7 @@ import numpy as np
 from scipy import signal, stats
 
 MIN_SEEDS = 3
+MIN_ENVS = 5  # with fewer, an interquartile mean's interval would be too narrow
 ERROR_RATE = 0.05
 MAX_EXACT_RUNS = 60  # of two variants on one environment; with more, their ranks' sum is as good as normal
 Pair = list[tuple[np.ndarray, np.ndarray]]  # two variants' scores, on each environment that they share
@@ -38,9 +39,23 @@ def mean(*scores_by_env: np.ndarray) -> Estimate:
     return Estimate(value, (value - margin, value + margin))
 
 
-def interquartile_mean(scores_by_env: list[np.ndarray]) -> float:
-    """The mean of the middle half of all runs (Agarwal et al., 2021)."""
-    return float(stats.trim_mean(np.concatenate(scores_by_env), 0.25))
+def interquartile_mean(*scores_by_env: np.ndarray) -> Estimate:
+    """The mean of the middle half of all runs (Agarwal et al., 2021). Each environment counts equally.
+
+    It varies as the mean does once the outer runs are moved in to the ends of that half (Tukey and McLaughlin, 1963).
+    """
+    runs = np.concatenate(scores_by_env)
+    weights = np.concatenate([np.full(len(scores), 1 / len(scores) / len(scores_by_env)) for scores in scores_by_env])
+    order = runs.argsort()
+    outer = len(runs) // 4 / len(runs)  # whole runs, as in rliable
+    inside = np.diff(weights[order].cumsum().clip(outer, 1 - outer), prepend=outer)
+    value = float(np.average(runs[order], weights=inside))
+    middle = runs[order][inside > 1e-9]
+    ends = mean(*(scores.clip(middle[0], middle[-1]) for scores in scores_by_env)).interval
+    if ends is None or len(scores_by_env) < MIN_ENVS:
+        return Estimate(value, None)
+    margin = (ends[1] - ends[0]) / 2 / inside.sum()
+    return Estimate(value, (value - margin, value + margin))
 
 
 def contests(pairs: list[Pair]) -> list[Contest]:

@@ -19,6 +19,7 @@ from benchmark.scripts import Flags, essential, flag_words, is_released, script_
 FORMAT_VERSION = 1
 FAILED = "The run failed with exit code"  # the runner ends a failed run's log with this
 KEPT_ADVICE = "if you trust that folder, run the copy that it keeps, with --kept-script or Agent(..., kept_script=True)"
+Marks = dict[str, tuple[float, float]]  # by environment, the returns that count as 0 and as 1
 
 
 def safe_name(text: str) -> str:
@@ -56,10 +57,20 @@ class Job:
 
 
 @dataclass
+class Yardstick:
+    """What a suite sets its scaled scores beside."""
+
+    top: str = "solved"  # or "human": what 1 stands for
+    tuned_on: list[str] = field(default_factory=list)  # environments on which the settings were chosen
+    published: dict[str, dict[str, Any]] = field(default_factory=dict)  # by agent, its table in the suite, and "scores"
+
+
+@dataclass
 class Sweep:
     folder: Path
     jobs: dict[str, Job] = field(default_factory=dict)
-    marks: dict[str, tuple[float, float]] = field(default_factory=dict)
+    marks: Marks = field(default_factory=dict)
+    yardstick: Yardstick = field(default_factory=Yardstick)
 
     @classmethod
     def load(cls, folder: Path) -> "Sweep":
@@ -67,12 +78,14 @@ class Sweep:
         if saved and saved.get("format_version") != FORMAT_VERSION:
             raise UserError(f"{folder / 'sweep.json'} is not a sweep of format version {FORMAT_VERSION}")
         jobs = [Job(**job) for job in saved.get("jobs", [])]
-        return cls(folder, {job.name: job for job in jobs}, saved.get("marks", {}))
+        yardstick = Yardstick(**saved.get("yardstick", {}))
+        return cls(folder, {job.name: job for job in jobs}, saved.get("marks", {}), yardstick)
 
     def save(self) -> None:
-        jobs = [asdict(job) for job in self.jobs.values()]
+        plan = {"format_version": FORMAT_VERSION, "marks": self.marks, "yardstick": asdict(self.yardstick)}
+        plan["jobs"] = [asdict(job) for job in self.jobs.values()]
         partial = self.folder / "sweep.json.tmp"
-        partial.write_text(json.dumps({"format_version": FORMAT_VERSION, "marks": self.marks, "jobs": jobs}, indent=1))
+        partial.write_text(json.dumps(plan, indent=1))
         partial.replace(self.folder / "sweep.json")
 
     def run_dir(self, job: Job) -> Path:

@@ -58,7 +58,9 @@ class Run:
             for job in to_set_aside:
                 sweep.set_aside(job)
             sweep.jobs |= {job.name: job for job in jobs if job.name in left or job.name not in sweep.jobs}
-            sweep.marks |= {env_id: task.marks for env_id, task in suite.envs.items() if task.marks}
+            if marks := {env_id: task.marks for env_id, task in suite.envs.items() if task.marks}:
+                sweep.marks |= marks
+                sweep.yardstick = suite.yardstick
         if self.slurm and to_run:
             run_on_slurm(sweep, to_run, self.cluster)
         else:

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from benchmark import UserError
+from benchmark.saved.folder import Yardstick
 from benchmark.scripts import Flags, accepted_flags, find_script, parse_flags
 from benchmark.sweep.grid import Grid, flags_at, grid_from_table
 
 SUITES = Path(__file__).parent.parent / "suites"
 SET_BY_THE_RUNNER = ("env_id", "seed", "exp_name", "run_dir")
 NUMBER = int, float
-KINDS: dict[object, str] = {list: "a list", str: "a string", dict: "a table"}
+MEASURES: dict[str, Any] = dict(random=NUMBER, solved=NUMBER, human=NUMBER, tuned_on=bool, published=dict)
+KINDS: dict[object, str] = {list: "a list", str: "a string", dict: "a table", bool: "true or false"}
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Variant:
 @dataclass
 class Task:
     flags: Flags = field(default_factory=dict)
-    marks: tuple[float, float] | None = None  # the returns of random play and of a solved task
+    marks: tuple[float, float] | None = None  # the returns of random play, and of a solved task or a human
     variants: list[str] | None = None  # the only ones that run on it
     seeds: list[int] | None = None  # in place of the suite's
 
@@ -40,6 +42,7 @@ class Suite:
     seeds: list[int]
     flags: Flags = field(default_factory=dict)
     grid: Grid = field(default_factory=dict)
+    yardstick: Yardstick = field(default_factory=Yardstick)
 
     def flags_for(self, variant: Variant, env_id: str, extra: Flags) -> Flags:
         """Later sources win: suite, environment, variant, grid or command line. A script gets only the flags it has."""
@@ -91,22 +94,47 @@ def load_suite(name: str) -> Suite:
 
 
 def parse_suite(top: dict[str, Any], folder: Path) -> Suite:
-    check_table(top, "the suite", seeds=list, flags=str, variants=dict, envs=dict, grid=dict)
+    check_table(top, "the suite", seeds=list, flags=str, variants=dict, envs=dict, grid=dict, published=dict)
     suite = Suite({}, {}, seeds_of(top) or [1, 2, 3], flags_of(top), grid_from_table(top.get("grid", {})))
     for name, table in top.get("variants", {}).items():
         check_table(table, f"variants.{name}", script=str, flags=str)
         suite.variants[name] = Variant(find_script(table.get("script", name), folder), flags_of(table))
     for env_id, table in top.get("envs", {}).items():
-        check_table(table, f"envs.{env_id}", flags=str, random=NUMBER, solved=NUMBER, variants=list, seeds=list)
-        suite.envs[env_id] = Task(flags_of(table), None, table.get("variants"), seeds_of(table))
+        check_table(table, f"envs.{env_id}", flags=str, variants=list, seeds=list, **MEASURES)
+        suite.envs[env_id] = Task(flags_of(table), marks_of(table, env_id), table.get("variants"), seeds_of(table))
         for name in map(str, table.get("variants", [])):
             if name not in suite.variants:
                 raise UserError(f"envs.{env_id} names no variant {name}{suggestion(name, suite.variants)}")
-        if "random" in table or "solved" in table:
-            if not -math.inf < table.get("random", math.nan) < table.get("solved", math.nan) < math.inf:
-                raise UserError(f"envs.{env_id} needs both marks, with random below solved")
-            suite.envs[env_id].marks = table["random"], table["solved"]
+    suite.yardstick = yardstick_of(top.get("envs", {}), top.get("published", {}))
     return suite
+
+
+def marks_of(table: dict[str, Any], env_id: str) -> tuple[float, float] | None:
+    top = "human" if "human" in table else "solved"
+    if not table.keys() & {"random", top, "published"}:
+        return None
+    if not -math.inf < table.get("random", math.nan) < table.get(top, math.nan) < math.inf:
+        raise UserError(f"envs.{env_id} needs both marks, with random below {top}")
+    return table["random"], table[top]
+
+
+def yardstick_of(envs: dict[str, Any], published: dict[str, Any]) -> Yardstick:
+    tops = {top for table in envs.values() for top in table.keys() & {"solved", "human"}}
+    if len(tops) > 1:
+        raise UserError("scores need one scale: give every environment solved, or every one human")
+    yardstick = Yardstick(*tops)
+    for name, table in published.items():
+        check_table(table, f"published.{name}", interquartile_mean=NUMBER, hours=NUMBER, hardware=str)
+        if ("hours" in table) != ("hardware" in table) or not 0 < table.get("hours", 1) < math.inf:
+            raise UserError(f"published.{name} needs both hours above 0 and hardware, or neither")
+        yardstick.published[name] = table | {"scores": {}}
+    for env_id, table in envs.items():
+        yardstick.tuned_on += [env_id] * table.get("tuned_on", False)
+        scores = table.get("published", {})
+        check_table(scores, f"envs.{env_id}.published", **dict.fromkeys(scores, NUMBER))
+        for name, score in scores.items():
+            yardstick.published.setdefault(name, {"scores": {}})["scores"][env_id] = score
+    return yardstick
 
 
 def seeds_of(table: dict[str, Any]) -> list[int] | None:
@@ -120,7 +148,7 @@ def flags_of(table: dict[str, Any]) -> Flags:
     return parse_flags(shlex.split(table.get("flags", "")))
 
 
-def check_table(table: Any, where: str, **types: type | tuple[type, ...]) -> None:
+def check_table(table: Any, where: str, /, **types: type | tuple[type, ...]) -> None:
     if not isinstance(table, dict):
         raise UserError(f"{where} must be a table, as in [{where}]")
     for key, value in table.items():
