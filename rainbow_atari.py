@@ -416,6 +416,30 @@ def find_rows(tree: Array, points: Array) -> tuple[Array, Array]:
     return nodes - len(tree) // 2, tree[nodes]
 
 
+# ---- Only what moves (--subtract-background) ----
+class ScalePixels(nn.Module):
+    """uint8 frames become floats only here, on the device: pixel / 255, or else (pixel - background) / 32.
+
+    A ball is a few pixels among 7,056 that seldom change, so at first every state looks alike to the network.
+    Without the background, the ball is nearly all that there is to see.
+    """
+
+    def __init__(self, args: Args) -> None:
+        super().__init__()
+        self.scale = 32 if args.subtract_background else 255
+        background = mean_observation(args) if args.subtract_background else torch.zeros(4, 84, 84)
+        self.background = nn.Buffer(channels_last(background), persistent=args.subtract_background)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        pixels = channels_last(obs).float()  # [B, 84, 84, 4]
+        return pixels.sub_(self.background).div_(self.scale).permute(0, 3, 1, 2)  # [B, 4, 84, 84] with no copy
+
+
+def mean_observation(args: Args, steps: int = 2_000) -> Tensor:
+    """The background: in the mean of some random play, whatever moves has faded out. [4, 84, 84]."""
+    return torch.tensor(sum(stack / steps for stack in random_play(args, steps)), dtype=torch.float32)
+
+
 # ---- What part 3 and the benchmark commands ask of this script ----
 TRAITS = {"pixels", "distribution"}  # it plays Atari, and QNetwork has that method
 OWN_RANGES = {  # flags' limits
@@ -530,38 +554,6 @@ class Explorer:
         return is_random, self.actions.copy()
 
 
-# ---- Only what moves (--subtract-background) ----
-class ScalePixels(nn.Module):
-    """uint8 frames become floats only here, on the device: pixel / 255, or else (pixel - background) / 32.
-
-    A ball is a few pixels among 7,056 that seldom change, so at first every state looks alike to the network.
-    Without the background, the ball is nearly all that there is to see.
-    """
-
-    def __init__(self, args: Args) -> None:
-        super().__init__()
-        self.scale = 32 if args.subtract_background else 255
-        background = mean_observation(args) if args.subtract_background else torch.zeros(4, 84, 84)
-        self.background = nn.Buffer(channels_last(background), persistent=args.subtract_background)
-
-    def forward(self, obs: Tensor) -> Tensor:
-        pixels = channels_last(obs).float()  # [B, 84, 84, 4]
-        return pixels.sub_(self.background).div_(self.scale).permute(0, 3, 1, 2)  # [B, 4, 84, 84] with no copy
-
-
-def random_play(args: Args, steps: int) -> Iterator[Array]:
-    """Observations, [4, 84, 84] each."""
-    envs, rng = make_envs(args, 1), np.random.default_rng(args.seed)
-    envs.reset(seed=rng.integers(2**31, size=1))
-    actions = rng.integers(gym.spaces.flatdim(envs.single_action_space), size=(steps, 1))
-    return (envs.step(action)[0][0] for action in actions)
-
-
-def mean_observation(args: Args, steps: int = 2_000) -> Tensor:
-    """The background: in the mean of some random play, whatever moves has faded out. [4, 84, 84]."""
-    return torch.tensor(sum(stack / steps for stack in random_play(args, steps)), dtype=torch.float32)
-
-
 # ---- Compressed frames, written one after another on pages, so that a replay of 1M fits a laptop ----
 def new_page() -> Tensor:
     return torch.zeros(2**20, dtype=torch.uint8)  # as a tensor, it saves with no copy
@@ -621,9 +613,7 @@ RANGES = OWN_RANGES | {  # only known flags have ranges, so a copy's new flag ma
 
 
 @dataclass
-class Args(ExtraArgs, OwnArgs, PaperArgs):
-    """Every period counts agent steps of 4 frames, summed over the games. Most defaults are the paper's."""
-
+class RunArgs:
     exp_name: str = Path(__file__).stem  # the run's name in its folder and in W&B
     run_dir: str = ""  # where the files go (default: a new folder in runs/); give it alone to resume
     device: str = "cuda" if torch.cuda.is_available() else "cpu"  # where the networks live
@@ -637,6 +627,11 @@ class Args(ExtraArgs, OwnArgs, PaperArgs):
     wandb_project_name: str = "distributional-rl"  # the W&B project
     wandb_entity: str | None = None  # the W&B team or user
     wandb_group: str | None = None  # the W&B group (default: --exp-name)
+
+
+@dataclass
+class Args(OwnArgs, RunArgs, ExtraArgs, PaperArgs):
+    """Every period counts agent steps of 4 frames, summed over the games."""
 
     def check(self) -> None:
         for names, (low, high) in RANGES.items():
@@ -863,11 +858,19 @@ def check_env(args: Args) -> None:
             spec = gym.spec(args.env_id)
     except gym.error.Error as error:
         sys.exit(f"Error: cannot use {args.env_id}: {error}")
-    vector_script = Path(__file__).name.replace("_atari", "")
+    vector_script = re.sub(r"_atari\w*", "", Path(__file__).name)
     require("game" in spec.kwargs, f"{args.env_id} is not an Atari game, so use {vector_script}")
     game = re.sub(r"ALE/|Deterministic|-v\d+", "", args.env_id)
     is_fixed = isinstance(spec.kwargs.get("frameskip", 4), int)
     require(is_fixed, f"{args.env_id} skips a random number of frames: use ALE/{game}-v5 or {game}NoFrameskip-v4")
+
+
+def random_play(args: Args, steps: int) -> Iterator[Array]:
+    """Observations, [4, 84, 84] each."""
+    envs, rng = make_envs(args, 1), np.random.default_rng(args.seed)
+    envs.reset(seed=rng.integers(2**31, size=1))
+    actions = rng.integers(gym.spaces.flatdim(envs.single_action_space), size=(steps, 1))
+    return (envs.step(action)[0][0] for action in actions)
 
 
 def check_room(args: Args) -> None:

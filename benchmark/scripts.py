@@ -15,7 +15,7 @@ from benchmark import UserError
 
 HOME = Path(__file__).resolve().parent.parent
 BUILT_IN: tuple[str, ...] = ("dqn", "ddqn", "dueling_dqn", "c51", "qrdqn", "iqn", "rainbow", "fqf", "cvar_qrdqn")
-BUILT_IN += ("c51_atari", "qrdqn_atari", "iqn_atari", "rainbow_atari")
+BUILT_IN += ("c51_atari", "qrdqn_atari", "iqn_atari", "rainbow_atari", "c51_atari_100k")
 
 # The settings that a script lets change on resume. They do not alter what a run learns.
 INCIDENTAL = re.compile("run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*")

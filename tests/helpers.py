@@ -16,7 +16,8 @@ import torch
 from benchmark.scripts import BUILT_IN
 
 ROOT = Path(__file__).parent.parent
-ATARI = [name for name in BUILT_IN if name.endswith("_atari")]
+ATARI = [name for name in BUILT_IN if "_atari" in name]
+FULL_ATARI = [name for name in ATARI if name != "c51_atari_100k"]  # those at the papers' settings
 ALL_VECTOR = [name for name in BUILT_IN if name not in ATARI]
 VECTOR = [name for name in ALL_VECTOR if name != "cvar_qrdqn"]  # those that choose by the observation alone
 CORE = ["dqn", "ddqn", "dueling_dqn", "c51", "qrdqn", "iqn"]

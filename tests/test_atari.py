@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import (
     ATARI,
+    FULL_ATARI,
     background,
     interrupt,
     make_network,
@@ -222,7 +223,7 @@ def test_a_run_from_before_the_networks_flags_still_opens():
         train(atari, "run", "--subtract-background")
 
 
-@scripts(*ATARI)
+@scripts(*FULL_ATARI)
 def test_a_narrow_network_trains_and_opens_at_its_own_size(script):
     train(script, "run", f"{BRIEF} --channels 3 --hidden-size 7")
     weights = Agent(Path("run")).network.state_dict()
@@ -230,7 +231,7 @@ def test_a_narrow_network_trains_and_opens_at_its_own_size(script):
     assert weights["head.weight"].shape[1] == 7
 
 
-@scripts(*ATARI)
+@scripts(*FULL_ATARI)
 def test_bf16_keeps_the_distribution_in_float32(script):
     obs = torch.randint(256, (2, 4, 84, 84), dtype=torch.uint8)
     network = make_network(script, script.Args())

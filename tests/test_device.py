@@ -28,6 +28,7 @@ ATARI_FLAGS = "--total-timesteps 40 --learning-starts 8 --train-frequency 8 --ba
 ATARI_FLAGS += " --num-envs 2 --max-episode-steps 12 --eval-episodes 1 --checkpoint-frequency 20"
 RUNS = {name: VECTOR_FLAGS for name in ALL_VECTOR} | {name: ATARI_FLAGS for name in ATARI}
 RUNS |= {f"{name}-risk": f"{VECTOR_FLAGS} --cvar 0.5 --double-q" for name in ("c51", "qrdqn", "fqf")}
+RUNS["c51_atari_100k"] += " --no-bf16"  # the default on a GPU
 RUNS["c51-outliers"] = f"{VECTOR_FLAGS} --env-id benchmark.envs:Penalty-v0"
 RUNS |= {f"{name}-paper": f"{RUNS[name]} --paper" for name in ("iqn", "fqf", "iqn_atari")}
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import ATARI, VECTOR, make_network, scripts
+from helpers import ATARI, FULL_ATARI, VECTOR, make_network, scripts
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -76,7 +76,7 @@ def test_double_dqn_differs_from_dqn(script, expected):
     assert script.batch_loss(online, target, one_transition(script), script.Args()).item() == (expected - 1) ** 2
 
 
-@scripts("c51", "qrdqn", "iqn", "rainbow", "fqf", *ATARI)
+@scripts("c51", "qrdqn", "iqn", "rainbow", "fqf", *FULL_ATARI)
 @pytest.mark.parametrize(("double_q", "expected"), [(False, 6), (True, 2.5)])
 def test_double_q_flag(script, double_q, expected):
     is_c51 = hasattr(script, "project")
@@ -146,6 +146,7 @@ def test_iqn_cvar_narrows_the_fractions_that_choose_but_not_those_of_the_target(
 @scripts(*VECTOR, *ATARI)
 def test_an_update_makes_every_tensor_on_the_device_and_reads_none_back(script):
     args = script.parse_args(["--cvar", "0.5", "--double-q"] if hasattr(script.Args, "cvar") else [])
+    args.bf16 = False  # which the meta device lacks
     network = make_network(script, args).to("meta")
     loss_of = getattr(script, "divergences", None) or script.batch_loss
     loss = loss_of(network, copy.deepcopy(network), one_transition(script, device="meta"), args)

@@ -26,6 +26,10 @@ CHANGES = dict.fromkeys(["dqn", "ddqn", "dueling_dqn", "c51"], PLAIN) | {
     "qrdqn_atari": PIXELS | dict(kappa=1),
     "iqn_atari": PIXELS | dict(kappa=1, draw_action_taus=True, plain_embedding=False),
     "rainbow_atari": PIXELS | dict(start_e=0),
+    "c51_atari_100k": PIXELS
+    | dict.fromkeys(["pool", "dueling", "muon", "anneal_horizon", "anneal_lr", "bf16"], False)
+    | dict(hold_random_actions=False, subtract_background=False)
+    | dict(max_shift=0, gap_penalty=0, priority_exponent=0, weight_decay=0),
 }
 
 

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import ALL_VECTOR, ATARI, ROOT, contents, read, refusal, saved_replay, saved_step, scripts, train
+from helpers import ALL_VECTOR, FULL_ATARI, ROOT, contents, read, refusal, saved_replay, saved_step, scripts, train
 
 import c51
 import dqn
@@ -28,7 +28,7 @@ def assert_ends_as(stored):
     torch.testing.assert_close(torch.load("run/model.pt"), torch.load(stored / "model.pt"), rtol=2e-3, atol=2e-4)
 
 
-@scripts(*ALL_VECTOR, *ATARI)
+@scripts(*ALL_VECTOR, *FULL_ATARI)
 @pytest.mark.parametrize("kind", ["complete", "extras-off"])
 def test_the_same_settings_learn_the_same_weights(script, kind):
     stored = STORED / kind / script.__name__
@@ -36,7 +36,7 @@ def test_the_same_settings_learn_the_same_weights(script, kind):
     assert_ends_as(stored)
 
 
-@scripts(*ALL_VECTOR, *ATARI)
+@scripts(*ALL_VECTOR, *FULL_ATARI)
 def test_a_complete_run_opens_and_predicts_as_it_did(script):
     shutil.copytree(STORED / "complete" / script.__name__, "run")
     before, agent = contents("run"), Agent("run")

@@ -13,7 +13,8 @@ import tyro
 from benchmark import UserError
 from benchmark.scripts import parse_flags, settings_for
 
-FIXED = "paper", "clock", "v_min", "v_max"  # flags that would leave the weights' shapes alone, but not their meaning
+# Flags that would leave the weights' shapes alone, but not their meaning.
+FIXED = "paper", "clock", "v_min", "v_max", "subtract_background", "gap_penalty"
 GOAL = "gamma", "max_episode_steps", "cvar"  # with others of these, the returns are those of another task
 
 
@@ -48,6 +49,7 @@ def warm_start(old: Any, script: Any, steps: int, is_same_task: bool) -> dict[st
     }
     if is_same_task:
         changes["learning_rate"] = old.learning_rate / 50
+        changes["anneal_horizon"] = False
         changes["learning_starts"] = min(max(old.learning_starts, 10_000), steps // 4)
         changes["target_network_frequency"] = max(old.target_network_frequency, min(500, steps // 50 + 1))
         changes |= {} if "threshold" in script.TRAITS else {"rescale_fraction": 0.0}

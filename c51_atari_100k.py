@@ -1,0 +1,1047 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["ale-py>=0.12.1", "filelock>=3.12", "gymnasium>=1.3", "lz4>=4.3",
+#                 "numpy>=2", "psutil>=6", "torch>=2.8", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.32"]
+# ///
+"""C51 on Atari 100k: learn a game from two hours of play, in ten minutes of one core.
+
+The learning rule, the preprocessing and the replay are those of c51_atari.py. With so few steps, the agent must learn
+from each many times and yet not memorise it, and on one core every update must count. The extras serve those two ends.
+The defaults are the benchmark's protocol and our recipe, the same for every game.
+
+Kaiser et al. (2020), "Model-Based Reinforcement Learning for Atari", https://arxiv.org/abs/1903.00374
+
+    python c51_atari_100k.py --env-id BreakoutNoFrameskip-v4
+    python -m benchmark run atari-100k --workers 2  # 26 games x 3 seeds
+
+Read c51_atari.py first: `diff c51_atari.py c51_atari_100k.py` shows what is new.
+Part 1 is the whole algorithm. Skip the lines marked "extra": part 2 explains them, and --paper turns them off.
+Shapes: B batch, E games at once, C channels, H features, A actions, N atoms.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+from ale_py.vector_env import AtariVectorEnv
+from numpy import ndarray as Array
+from torch import Tensor, nn
+
+
+# ==== PART 1. THE PAPER ===============================================================================================
+@dataclass
+class PaperArgs:
+    """`Args` is these flags and those of parts 2 and 3. Every period counts steps of 4 frames, over all games."""
+
+    env_id: str = "PongNoFrameskip-v4"  # ALE/Pong-v5 is the same game with sticky actions
+    seed: int = 1  # seeds the network, the exploration and the environment
+    total_timesteps: int = 100_000  # length of the run
+    learning_rate: float = 2e-3  # the optimizers' step size
+    gamma: float = 0.985  # discount per step
+    batch_size: int = 64  # transitions per update
+    buffer_size: int = 100_000  # transitions kept for replay, 0.3 to 7 kB each
+    learning_starts: int = 2_000  # steps before the first update
+    train_frequency: int = 5  # steps between updates
+    n_step: int = 3  # rewards summed before bootstrapping
+    target_network_frequency: int = 5  # steps between target network updates
+    target_tau: float = 0.06  # how far the target network moves each time: 1 is a hard copy, 1e-3 a soft update
+    channels: int = 32  # of each convolution
+    hidden_size: int = 256  # width of the layer after them
+    life_loss_ends_return: bool = True  # learn as if a lost life ended the game
+    start_e: float = 1.0  # epsilon, the chance of a random action, at first
+    end_e: float = 0.005  # epsilon once it has fallen
+    exploration_fraction: float = 0.04  # share of the run over which it falls
+    n_atoms: int = 51  # points on the grid of returns
+    v_min: float = -10.0  # lowest discounted return on the grid
+    v_max: float = 10.0  # highest discounted return on the grid
+
+
+def make_envs(args: Args, num_envs: int) -> AtariVectorEnv:
+    game = gym.spec(args.env_id).kwargs
+    return AtariVectorEnv(
+        game["game"],
+        num_envs,
+        num_threads=min(args.num_threads, num_envs),
+        repeat_action_probability=game["repeat_action_probability"],  # sticky actions defeat memorised sequences
+        noop_max=30,  # idle for up to 30 frames first, or every game would start alike
+        use_fire_reset=args.press_fire,  # extra: some games wait for FIRE before they begin
+        frameskip=4,  # one decision lasts 4 frames, since little changes in 1/60 of a second
+        maxpool=True,  # the brighter of the last two frames, since some sprites are drawn only on every other one
+        grayscale=True,  # colour seldom matters, and would triple the memory
+        img_height=84,  # 84 x 84 is a fifth of the screen's pixels, and still shows the ball
+        img_width=84,
+        stack_num=4,  # one frame shows no motion
+        max_num_frames_per_episode=4 * args.max_episode_steps,  # an agent that never fires would wait for ever
+        episodic_life=False,  # True would restart the whole game at a lost life: see `store_step`
+        reward_clipping=False,  # True would hide the score: see `store_step`
+        autoreset_mode="SameStep",  # a game's last step returns the first observation of the next
+    )
+
+
+def small_convolutions(channels: int) -> nn.Sequential:
+    """From [B, 4, 84, 84], in two fifths of the arithmetic of c51_atari.py's."""
+    layers = nn.Sequential(
+        nn.Conv2d(4, channels, kernel_size=4, stride=4),  # [B, C, 21, 21]
+        nn.ReLU(inplace=True),
+        nn.Conv2d(channels, channels, kernel_size=3, stride=2, padding=1),  # [B, C, 11, 11]
+        nn.GroupNorm(1, channels),  # normalising lets the network stand a high learning rate
+        nn.ReLU(inplace=True),
+        nn.Conv2d(channels, channels, kernel_size=3, stride=1, padding=1),  # [B, C, 11, 11]
+        nn.GroupNorm(1, channels),
+        nn.ReLU(inplace=True),
+    )
+    return layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class QNetwork(nn.Module):
+    def __init__(self, n_actions: int, args: Args) -> None:
+        super().__init__()
+        self.bf16 = args.bf16  # extra
+        self.gap_penalty = args.gap_penalty  # extra
+        self.scale_pixels = ScalePixels(args)  # pixel / 255; its background and shifts are extras
+        self.trunk = small_convolutions(args.channels)
+        self.flatten = PoolPlaces() if args.pool else nn.Flatten()  # pooling is an extra
+        n_features = args.channels * (PoolPlaces.SIZE if args.pool else 11 * 11)
+        width = args.hidden_size
+        self.hidden = nn.Sequential(nn.Linear(n_features, width), nn.LayerNorm(width), nn.ReLU(inplace=True))
+        self.head = nn.Linear(width, n_actions * args.n_atoms)
+        self.dueling = Dueling(args) if args.dueling else None  # extra
+        self.atoms = nn.Buffer(torch.linspace(args.v_min, args.v_max, args.n_atoms))  # [N]
+
+    def logits(self, obs: Tensor, is_update: bool = False) -> Tensor:
+        with precision(obs, self.bf16 and is_update):  # the precision is an extra
+            maps = self.trunk(self.scale_pixels(obs, is_update))  # [B, C, 11, 11]
+            hidden = self.hidden(self.flatten(maps)).float()  # [B, H]
+        logits = self.head(hidden).view(obs.shape[0], -1, len(self.atoms))  # [B, A, N]
+        return self.dueling(hidden, logits) if self.dueling else logits  # dueling is an extra
+
+    def probs(self, obs: Tensor, is_update: bool = False) -> Tensor:
+        return self.logits(obs, is_update).softmax(2)  # [B, A, N]
+
+    def q_values(self, obs: Tensor) -> Tensor:
+        q_values = self.probs(obs) @ self.atoms  # [B, A] Q = sum_i p_i * z_i
+        return q_values + penalties(q_values, self.gap_penalty)  # extra: those are given back
+
+    def distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """Z(s, .) for reports, not for training: each action's returns, in rising order, and their probabilities."""
+        probs = self.probs(obs)
+        given_back = penalties(probs @ self.atoms, self.gap_penalty)  # [B, A] extra
+        return self.atoms + given_back[:, :, None], probs  # [B, A, N] each
+
+
+def action_scores(q_network: QNetwork, obs: Tensor, args: Args) -> Tensor:
+    """What actions are ranked by: Q(s, a). obs [B, 4, 84, 84] -> [B, A]."""
+    return q_network.q_values(obs)
+
+
+@torch.inference_mode()
+def greedy_actions(q_network: QNetwork, obs: Array, args: Args) -> Array:
+    return action_scores(q_network, to_device(obs, args.device), args).argmax(1).cpu().numpy()  # [E]
+
+
+class Batch(NamedTuple):
+    obs: Tensor  # [B, 4, 84, 84] uint8
+    actions: Tensor  # [B]
+    rewards: Tensor  # [B] the discounted sum of up to n rewards
+    discounts: Tensor  # [B] gamma to the power of the steps in that sum, or 0 if the return has ended
+    next_obs: Tensor  # [B, 4, 84, 84] the observation after those steps
+
+
+def pick(per_action: Tensor, actions: Tensor) -> Tensor:
+    """Each sample's entry for its own action. per_action [B, A, ...], actions [B] -> [B, ...]."""
+    return per_action[torch.arange(len(actions), device=actions.device), actions]
+
+
+def project(next_probs: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tensor) -> Tensor:
+    """The distribution of r + discount * Z', put back on the atoms (equation 7 of the C51 paper).
+
+    Atom z_j moves to r + discount * z_j. Its probability is split between the atoms on either side of that point, the
+    nearer one taking more, so the mean is kept. A point beyond the grid is clipped to the end, which shifts the mean.
+    next_probs [B, N], rewards [B], discounts [B], atoms [N] in rising order -> [B, N].
+    """
+    moved = (rewards[:, None] + discounts[:, None] * atoms).clamp(atoms[0], atoms[-1])  # [B, N]
+    # That paper's Algorithm 1 takes floor and ceiling, and so drops a point that lands exactly on an atom.
+    below = torch.bucketize(moved, atoms[1:-1])  # [B, N] the point lies from this atom to the next
+    share_above = (moved - atoms.take(below)) / atoms.diff().take(below)  # [B, N] between 0 and 1
+    projected = torch.zeros_like(next_probs)
+    projected.scatter_add_(1, below, next_probs * (1 - share_above))  # projected[b, below[b, j]] += ...[b, j]
+    projected.scatter_add_(1, below + 1, next_probs * share_above)
+    return projected
+
+
+@torch.no_grad()
+def bellman_target(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
+    """r + discount * Z_target(s', a'), where a' is the greedy next action."""
+    next_probs = target_network.probs(batch.next_obs, is_update=True)  # [B, A, N]
+    next_actions = (next_probs @ q_network.atoms).argmax(1)  # [B]
+    return project(pick(next_probs, next_actions), batch.rewards, batch.discounts, q_network.atoms)  # [B, N]
+
+
+def divergences(q_network: QNetwork, target_network: QNetwork, batch: Batch, args: Args) -> Tensor:
+    """Each sample's KL divergence. Its gradient is the cross-entropy's, but it is 0 where the two agree."""
+    logits = q_network.logits(batch.obs, is_update=True)  # [B, A, N]
+    batch = penalise(batch, logits, q_network)  # extra
+    targets = bellman_target(q_network, target_network, batch, args)  # [B, N]
+    log_probs = pick(logits, batch.actions).log_softmax(1)  # [B, N]
+    return nn.functional.kl_div(log_probs, targets, reduction="none").sum(1)  # [B] sum_i t_i * (log t_i - log p_i)
+
+
+class ReplayBuffer:
+    """A ring of rows for each game that is being played. A row is one 84 x 84 frame, and the step taken from it."""
+
+    def __init__(self, args: Args) -> None:
+        self.args = args
+        spare_rows = 8  # the oldest 3 rows and the newest cannot be sampled, and a tiny ring needs some that can
+        self.length = math.ceil(min(args.buffer_size, args.total_timesteps) / args.num_envs) + spare_rows
+        shape = args.num_envs, self.length
+        self.added = np.zeros(args.num_envs, np.int64)
+        self.pages = {0: new_page()}  # the frames, which `pack_frame` compresses
+        self.page_used = 0
+        self.places = np.zeros((*shape, 3), np.int32)  # the 3 numbers that locate each row's frame there
+        self.ages = np.zeros(shape, np.int32)  # frames before this one in its game
+        self.has_step = np.zeros(shape, bool)  # False for a game's last frame, and for a ring's newest
+        self.actions = np.zeros(shape, np.int64)
+        self.rewards = np.zeros(shape, np.float32)
+        self.ends_return = np.zeros(shape, bool)  # the step ended the game or lost a life, so its discount is 0
+        self.starts_sum = np.zeros(shape, bool)  # extra: the n-step sums of earlier rows stop before this one
+        self.errors = np.zeros(shape, np.float32)  # extra: the row's divergence when it was last drawn
+
+    def add_frame(self, env: int, frame: Array, age: int = 0) -> None:
+        row = env, self.added[env] % self.length
+        self.places[row] = pack_frame(self, frame)
+        self.ages[row] = age
+        self.has_step[row] = False
+        self.added[env] += 1
+
+    def add_step(self, env: int, action: int, reward: float, next_frame: Array, ends: bool, starts_sum: bool) -> None:
+        row = env, (self.added[env] - 1) % self.length
+        self.has_step[row] = True
+        self.actions[row] = action
+        self.rewards[row] = reward
+        self.ends_return[row] = ends
+        self.starts_sum[row] = starts_sum  # extra
+        self.errors[row] = NEW_ERROR  # extra
+        self.add_frame(env, next_frame, self.ages[row] + 1)
+
+    def stack(self, envs: Array, rows: Array) -> Array:
+        """The last 4 frames, as the agent saw them. [B, 4, 84, 84]."""
+        steps_back = np.arange(3, -1, -1)
+        places = self.places[envs[:, None], (rows[:, None] - steps_back) % self.length]  # [B, 4, 3]
+        places[steps_back > self.ages[envs, rows][:, None]] = 0  # which gives a blank frame, before the game began
+        return unpack_frames(self, places)
+
+    def batch_of(self, envs: Array, rows: Array, n_step: int, gamma: float) -> Batch:
+        """At n_step 1, just (s, a, r, s'). Otherwise each sample walks on, and sums rewards while it is `summing`."""
+        rewards = np.zeros(len(rows), np.float32)
+        discounts = np.ones(len(rows), np.float32)
+        summing = np.ones(len(rows), bool)
+        next_rows = rows
+        for _ in range(n_step):
+            rewards += summing * discounts * self.rewards[envs, next_rows]
+            discounts[summing] *= np.where(self.ends_return[envs, next_rows], 0, gamma)[summing]
+            next_rows = (next_rows + summing) % self.length
+            summing &= (discounts > 0) & self.has_step[envs, next_rows] & ~self.starts_sum[envs, next_rows]
+        columns = self.stack(envs, rows), self.actions[envs, rows], rewards, discounts, self.stack(envs, next_rows)
+        return Batch(*(to_device(column, self.args.device) for column in columns))
+
+    def draw_rows(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        envs = rows = np.zeros(0, np.int64)
+        while len(rows) < count:  # draw again for the few rows that have no step
+            new_envs = rng.integers(len(self.added), size=count - len(rows))
+            added = self.added[new_envs]
+            oldest = np.maximum(0, added - self.length + 3)  # + 3, since a stack needs the 3 frames before its row
+            new_rows = rng.integers(oldest, added) % self.length
+            usable = self.has_step[new_envs, new_rows]
+            envs = np.append(envs, new_envs[usable])
+            rows = np.append(rows, new_rows[usable])
+        return envs, rows
+
+
+def store_step(replay: ReplayBuffer, games: Games, env: int, is_random: bool, args: Args) -> None:
+    """Store one game's last step. A lost life ends the return, so that dying hurts at once; a time limit does not."""
+    reward = np.clip(games.rewards[env], -1, 1)  # one scale of rewards lets one learning rate suit every game
+    ends_return = games.terminated[env] or (games.lost_life[env] and args.life_loss_ends_return)
+    starts_sum = is_random and args.cut_n_step  # extra
+    replay.add_step(env, games.actions[env], reward, games.next_frame(env), ends_return, starts_sum)
+    if games.is_over[env]:  # the next game has begun
+        replay.add_frame(env, games.obs[env, -1])
+
+
+def linear_schedule(start: float, end: float, duration: float, step: int) -> float:
+    return end if step >= duration else start + (end - start) * step / duration
+
+
+@torch.no_grad()
+def update_target(target_network: QNetwork, q_network: QNetwork, rate: float) -> None:
+    """target <- (1 - rate) * target + rate * online."""
+    for target, online in zip(target_network.parameters(), q_network.parameters(), strict=True):
+        target.lerp_(online, rate)
+
+
+def train(args: Args) -> None:
+    rng = np.random.default_rng(args.seed)
+    torch.manual_seed(args.seed)
+    games = Games(args)  # `make_envs`, and what its last step gave; the paper plays one game at a time
+    q_network = QNetwork(games.n_actions, args).to(args.device)
+    target_network = copy.deepcopy(q_network)
+    adam, muon = make_optimizers(q_network, args)  # Muon is an extra
+    replay = ReplayBuffer(args)
+    explorer = Explorer(games, rng, args)  # draws random actions
+    # `run` only logs, evaluates and saves. If the run's folder holds a checkpoint, it loads that into these objects.
+    run = Run(args, games, rng, replay, q_network=q_network, target_network=target_network, adam=adam, muon=muon)
+
+    for env, obs in enumerate(games.reset(rng)):
+        replay.add_frame(env, obs[-1])
+    for step, env in run.turns():  # step 1 to total_timesteps; the games take turns to store and learn
+        # Act, in all games at once: at random with chance epsilon, and otherwise greedily
+        if env == 0:
+            duration = args.exploration_fraction * args.total_timesteps
+            epsilon = linear_schedule(args.start_e, args.end_e, duration, step - 1)
+            is_random, actions = explorer.random_actions(epsilon)  # [E] each
+            if not is_random.all():
+                actions = np.where(is_random, actions, greedy_actions(q_network, games.obs, args))
+            games.step(actions)
+
+        # Store
+        store_step(replay, games, env, is_random[env], args)
+
+        # Learn
+        if step == max(args.learning_starts, 1) and args.subtract_background:  # extra
+            fit_background(q_network, target_network, replay)
+        if step >= args.learning_starts and step % args.train_frequency == 0:
+            envs, rows, weights = choose_rows(replay, step, rng)  # from `draw_rows`; priorities are an extra
+            n_step, gamma = horizon(step, args)  # that these move is an extra
+            batch = replay.batch_of(envs, rows, n_step, gamma)
+            errors = divergences(q_network, target_network, batch, args)  # [B]
+            loss = (weights * errors).mean()
+            q_network.zero_grad()
+            loss.backward()
+            for optimizer in adam, muon:
+                if args.anneal_lr:  # extra
+                    optimizer.param_groups[0]["lr"] = linear_schedule(args.learning_rate, 0, args.total_timesteps, step)
+                optimizer.step()
+            replay.errors[envs, rows] = errors.detach().nan_to_num().cpu().numpy()  # extra
+            run.after_update(step, loss, batch)
+
+        # Let the target network catch up
+        if step % args.target_network_frequency == 0:
+            update_target(target_network, q_network, args.target_tau)
+
+        run.after_step(step, env, epsilon)
+    run.finish()
+
+
+# ==== PART 2. OUR EXTRAS ==============================================================================================
+# That was the whole algorithm, so you may stop here. This script's own extras come first, then those that all share.
+@dataclass
+class OwnArgs:
+    pool: bool = True  # keep only the strongest response of each row and each column
+    dueling: bool = True  # value and advantage streams, as in dueling_dqn.py
+    max_shift: int = 4  # move the screen by up to this many pixels in an update; 0 is off
+    gap_penalty: float = 0.5  # alpha: the share of its gap to the best action that an action pays; 0 is off
+    priority_exponent: float = 0.6  # a row is replayed in proportion to its error to this power; 0 is off
+    muon: bool = True  # train the hidden layers with Muon, and not Adam
+    weight_decay: float = 0.25  # each update shrinks the weights by this times the learning rate; 0 is off
+    anneal_horizon: bool = True  # move n from 10 to --n-step, and gamma from 0.97 to --gamma, in half of the run
+
+    # Flags that all Atari scripts have, with other defaults
+    num_envs: int = 4  # games played at once
+    press_fire: bool = False  # press FIRE at the start of each game, which the protocol does not allow
+    cut_n_step: bool = False  # end an n-step sum before a random action
+    hold_random_actions: bool = True  # explore further: repeat a random action k times, with chance ~ 1/k^2
+    anneal_lr: bool = True  # lower the learning rate linearly to 0, so that the final network has settled
+    subtract_background: bool = True  # show the network only what moves
+    # Update in bfloat16 (default: on a CPU that has it). Acting is always in float32.
+    bf16: bool = torch.cpu._is_avx512_bf16_supported() and not torch.cuda.is_available()
+    eval_episodes: int = 100  # games in the final evaluation; any earlier ones play a tenth as many
+    checkpoint_frequency: int = 20_000  # least number of steps between checkpoints; 0 is only at the end
+
+    def __post_init__(self: Any) -> None:
+        require(not self.v_min >= self.v_max, "--v-min must be below --v-max")
+
+
+def paper_defaults(args: Args) -> dict[str, Any]:
+    """What --paper changes, beside the shared extras."""
+    switches = "pool dueling muon anneal_horizon hold_random_actions anneal_lr subtract_background bf16"
+    amounts = dict(max_shift=0, gap_penalty=0.0, priority_exponent=0.0, weight_decay=0.0)
+    return dict.fromkeys(switches.split(), False) | amounts
+
+
+# ---- Only what moves (--subtract-background), and never quite in the same place (--max-shift) ----
+class ScalePixels(nn.Module):
+    """pixel / 255, or else (pixel - background) / 32, as in c51_atari.py.
+
+    Each screen is replayed about 12 times, and would be learned by heart if it never moved (Kostrikov et al., 2021).
+    One shift serves a whole batch, which is far cheaper than one for each screen.
+    """
+
+    def __init__(self, args: Args) -> None:
+        super().__init__()
+        self.max_shift = args.max_shift
+        self.scale = 32 if args.subtract_background else 255
+        self.background = nn.Buffer(torch.zeros(84, 84, 4))
+
+    def forward(self, obs: Tensor, is_shifted: bool = False) -> Tensor:
+        background: Tensor = self.background
+        if is_shifted:
+            shift = torch.randint(-self.max_shift, self.max_shift + 1, (2,)).tolist()  # down, and to the right
+            obs = obs.roll(shift, (2, 3))  # what leaves at one edge returns at the other
+            background = background.roll(shift, (0, 1))
+        pixels = channels_last(obs).float()  # [B, 84, 84, 4]
+        return pixels.sub_(background).div_(self.scale).permute(0, 3, 1, 2)  # [B, 4, 84, 84] with no copy
+
+
+def fit_background(q_network: QNetwork, target_network: QNetwork, replay: ReplayBuffer) -> None:
+    """The mean of the frames so far, so that it costs no step beyond the 100,000."""
+    if q_network.scale_pixels.background.any():  # a network that is trained on keeps the one that it has learned with
+        return
+    frames = unpack_frames(replay, replay.places[replay.has_step][:2_000])  # [2000, 84, 84]
+    for network in q_network, target_network:
+        network.scale_pixels.background[:] = to_device(frames.mean(0, np.float32), replay.args.device)[:, :, None]
+
+
+# ---- What is there, in which row and in which column (--pool) ----
+class PoolPlaces(nn.Module):
+    """A flattened map has weights for each place, so a lesson about one teaches nothing about the next.
+
+    The maximum over a row, a column or the whole map is the same wherever in it a thing appears. This is global
+    pooling (Lin et al., 2014), with the coordinates kept.
+    """
+
+    SIZE = 11 + 11 + 1
+
+    def forward(self, maps: Tensor) -> Tensor:
+        rows = nn.functional.max_pool2d(maps, (1, 11))  # [B, C, 11, 1]
+        columns = nn.functional.max_pool2d(maps, (11, 1))  # [B, C, 1, 11]
+        anywhere = nn.functional.max_pool2d(rows, (11, 1))  # [B, C, 1, 1]
+        return torch.cat([rows, columns.mT, anywhere], 2).flatten(1)  # [B, C * 23]
+
+
+# ---- One value stream for all actions, since most are seldom tried (--dueling; Wang et al., 2016) ----
+class Dueling(nn.Module):
+    def __init__(self, args: Args) -> None:
+        super().__init__()
+        self.value_head = nn.Linear(args.hidden_size, args.n_atoms)
+
+    def forward(self, hidden: Tensor, advantages: Tensor) -> Tensor:
+        return self.value_head(hidden)[:, None] + advantages - advantages.mean(1, keepdim=True)  # [B, A, N]
+
+
+# ---- A wider gap between the best action and the rest (--gap-penalty) ----
+def penalties(q_values: Tensor, alpha: float) -> Tensor:
+    """alpha * (max_b Q(s, b) - Q(s, a)). q_values [B, A] -> [B, A].
+
+    One step seldom matters much, so the actions' values differ by less than the network's errors. Advantage learning
+    (Bellemare et al., 2016) takes this from the reward. The best action keeps its value, and the gaps grow by a factor
+    of 1 / (1 - alpha). Adding it to a prediction gives the game's own returns again.
+    """
+    return alpha * (q_values.amax(1, keepdim=True) - q_values)
+
+
+@torch.no_grad()
+def penalise(batch: Batch, logits: Tensor, q_network: QNetwork) -> Batch:
+    q_values = logits.softmax(2) @ q_network.atoms  # [B, A]
+    return batch._replace(rewards=batch.rewards - pick(penalties(q_values, q_network.gap_penalty), batch.actions))
+
+
+# ---- Surprising steps more often, since a reward or a lost life is rare (--priority-exponent) ----
+NEW_ERROR = 3.0  # a large one, so that a new row is soon drawn
+
+
+def choose_rows(replay: ReplayBuffer, step: int, rng: np.random.Generator) -> tuple[Array, Array, Tensor]:
+    """A batch's games, rows and weights (Schaul et al., 2016). Choosing among 8 batches' worth needs no sum tree.
+
+    Priorities favour rare outcomes, which would bend the distribution. By the end of the run the weights undo that.
+    """
+    args = replay.args
+    envs, rows = replay.draw_rows(8 * args.batch_size, rng)
+    priorities = (replay.errors[envs, rows] + 0.01) ** args.priority_exponent  # + 0.01, so that no row is lost for good
+    ends = priorities.cumsum()  # laid end to end, and sampled at even spacing, so that few rows come twice
+    chosen = ends.searchsorted((np.arange(args.batch_size) + rng.random()) / args.batch_size * ends[-1])
+    weights = priorities[chosen] ** -(step / args.total_timesteps)
+    return envs[chosen], rows[chosen], to_device(weights / weights.mean(), args.device)
+
+
+# ---- More from each update (--muon), and weights that forget (--weight-decay) ----
+def make_optimizers(q_network: QNetwork, args: Args) -> tuple[torch.optim.AdamW, Muon]:
+    """Weight decay wears away what was fitted to the first few screens (Schwarzer et al., 2023)."""
+    hidden_weights = [*q_network.trunk.parameters(), *q_network.hidden.parameters()]
+    matrices = [weight for weight in hidden_weights if weight.ndim > 1 and args.muon]
+    rest = [weight for weight in q_network.parameters() if weight not in set(matrices)]
+    adam = torch.optim.AdamW(rest, args.learning_rate, eps=1.5e-4, weight_decay=args.weight_decay, fused=True)
+    return adam, Muon(matrices, args)
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum, whose step is made equally long in every direction (Jordan et al., 2024).
+
+    A few directions dominate a gradient, and Adam is slow to learn the others. torch's own Muon takes no convolutions.
+    """
+
+    def __init__(self, weights: list[nn.Parameter], args: Args) -> None:
+        super().__init__([{"params": weights}], {"lr": args.learning_rate})
+        self.args = args
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for weight in group["params"]:
+            momentum = self.state[weight].get("momentum", 0) * 0.95 + weight.grad
+            self.state[weight]["momentum"] = momentum
+            ahead = weight.grad.add(momentum, alpha=0.95).flatten(1)  # [outputs, inputs] Nesterov's look-ahead
+            direction = orthogonalise(ahead.bfloat16() if self.args.bf16 else ahead)
+            length = 0.2 * math.sqrt(max(direction.shape))  # that of Adam's steps (Liu et al., 2025)
+            weight.mul_(1 - group["lr"] * self.args.weight_decay)
+            weight.sub_(direction.view(weight.shape), alpha=group["lr"] * length)
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """U S V^T -> about U V^T. Each round takes every singular value s to a s + b s^3 + c s^5, which is nearer 1."""
+    a, b, c = 3.4445, -4.775, 2.0315
+    x = matrix / (matrix.norm() + 1e-12)  # so that no singular value exceeds 1
+    for _ in range(5):
+        square = x @ x.T
+        polynomial = torch.addmm(square, square, square, beta=b, alpha=c)  # b square + c square^2
+        x = torch.addmm(x, polynomial, x, beta=a)  # a x + polynomial x
+    return x
+
+
+# ---- A horizon that moves (--anneal-horizon) ----
+def horizon(step: int, args: Args) -> tuple[int, float]:
+    """n and gamma. Long sums and a short horizon learn soonest; the reverse ends best (Schwarzer et al., 2023)."""
+    if not args.anneal_horizon:
+        return args.n_step, args.gamma
+    early = linear_schedule(1, 0, args.total_timesteps / 2, step)  # both move by equal factors as this falls
+    n_step = 10**early * args.n_step ** (1 - early)
+    forgetting = 0.03**early * (1 - args.gamma) ** (1 - early)  # 1 - gamma
+    return round(n_step), 1 - forgetting
+
+
+# ---- What part 3 and the benchmark commands ask of this script ----
+TRAITS = {"pixels", "distribution"}  # it plays Atari, and QNetwork has that method
+OWN_RANGES = {  # flags' limits
+    "n_atoms": (2, 1e12),
+    "v_min v_max": (-1e30, 1e30),
+    "max_shift": (0, 42),
+    "gap_penalty": (0, 0.99),
+    "priority_exponent weight_decay": (0, 1),
+}
+
+
+def batch_metrics(run: Run, batch: Batch) -> dict[str, float]:
+    """Mean Q(s, a), and the share of the target that falls off the grid by more than rounding."""
+    atoms = run.q_network.atoms
+    moved = batch.rewards[:, None] + batch.discounts[:, None] * atoms  # [B, N]
+    is_outside = (moved - moved.clamp(atoms[0], atoms[-1])).abs() > 1e-3 * (atoms[1] - atoms[0])
+    next_probs = run.q_network.probs(batch.next_obs)  # [B, A, N]
+    clipped_mass = (pick(next_probs, (next_probs @ atoms).argmax(1)) * is_outside).sum(1)
+    q_values = pick(run.q_network.q_values(batch.obs), batch.actions)
+    return {"losses/q_values": q_values.mean().item(), "charts/clipped_mass": clipped_mass.mean().item()}
+
+
+# ---- THE COMMON TAIL: from here on, all scripts for Atari are the same. `python -m benchmark sync` copies it. ----
+# ruff: noqa: E402 (what part 1 does not need is imported here)
+import gc
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import cycle
+from pathlib import Path
+
+import filelock
+import lz4.block
+import psutil
+import tyro
+from ale_py import __version__ as ale_version
+from tqdm import trange
+
+
+@dataclass
+class ExtraArgs:
+    paper: bool = False  # turn off every extra, and run the algorithm as its paper has it; a given flag beats this
+    num_envs: int = 8  # games played at once
+    press_fire: bool = True  # press FIRE at the start of each game
+    cut_n_step: bool = True  # end an n-step sum before a random action, so that it measures the greedy policy
+    hold_random_actions: bool = False  # explore further: repeat a random action k times, with chance ~ 1/k^2
+    anneal_lr: bool = False  # lower the learning rate linearly to 0, so that the final network has settled
+    subtract_background: bool = False  # show the network only what moves, which speeds up a short run
+    bf16: bool = False  # run the hidden layers in bfloat16; the distribution stays in float32
+
+
+# ---- Several games at once, so that one pass of the network chooses for them all (--num-envs) ----
+class Games:
+    """What the last step gave. Arrays are [E, ...]. Where a game is over, `obs` already shows the next."""
+
+    def __init__(self, args: Args) -> None:
+        self.env_id = args.env_id
+        self.envs = make_envs(args, args.num_envs)
+        self.n_actions = gym.spaces.flatdim(self.envs.single_action_space)
+        self.is_over = np.zeros(args.num_envs, bool)
+        self.scores = np.zeros(args.num_envs, np.int64)  # unclipped
+        self.lengths = np.zeros(args.num_envs, np.int64)
+
+    def reset(self, rng: np.random.Generator) -> Array:
+        self.obs, self.info = self.envs.reset(seed=rng.integers(2**31, size=len(self.scores)))
+        return self.obs
+
+    def step(self, actions: Array) -> None:
+        lives_before = self.info["lives"].copy()
+        self.actions = actions
+        self.obs, self.rewards, self.terminated, truncated, self.info = self.envs.step(actions)
+        self.scores = np.where(self.is_over, 0, self.scores) + self.rewards
+        self.lengths = np.where(self.is_over, 0, self.lengths) + 1
+        self.is_over = self.terminated | truncated
+        self.lost_life = (self.info["lives"] < lives_before) & ~self.is_over
+
+    def describe(self) -> dict[str, Any]:
+        return {"sticky_actions": gym.spec(self.env_id).kwargs["repeat_action_probability"]}
+
+    def next_frame(self, env: int) -> Array:
+        return (self.info["final_obs"] if self.is_over[env] else self.obs)[env, -1]
+
+
+# ---- Held random actions, since single random steps cancel out (--hold-random-actions) ----
+class Explorer:
+    """A random action is held for k steps, with chance ~ 1/k^2 (ez-greedy; Dabney, Ostrovski and Barreto, 2021)."""
+
+    def __init__(self, games: Games, rng: np.random.Generator, args: Args) -> None:
+        self.games = games
+        self.rng = rng
+        self.holds = args.hold_random_actions
+        self.actions = np.zeros(args.num_envs, np.int64)
+        self.steps_left = np.zeros(args.num_envs, np.int64)
+
+    def random_actions(self, epsilon: float) -> tuple[Array, Array]:
+        """Which games act at random now, and their actions. [E] each."""
+        self.steps_left[self.games.is_over] = 0
+        for env in np.flatnonzero(self.steps_left == 0):
+            if self.rng.random() < epsilon:
+                self.actions[env] = self.rng.integers(self.games.n_actions)
+                self.steps_left[env] = self.rng.zipf(2) if self.holds else 1
+        is_random = self.steps_left > 0
+        self.steps_left[is_random] -= 1
+        return is_random, self.actions.copy()
+
+
+# ---- Compressed frames, written one after another on pages, so that a replay of 1M fits a laptop ----
+def new_page() -> Tensor:
+    return torch.zeros(2**20, dtype=torch.uint8)  # as a tensor, it saves with no copy
+
+
+def pack_frame(replay: ReplayBuffer, frame: Array) -> tuple[int, int, int]:
+    """Gives the frame's place: its page, and its start and end there."""
+    packed = np.frombuffer(lz4.block.compress(frame), np.uint8)
+    page = next(reversed(replay.pages))
+    if replay.page_used + len(packed) > len(replay.pages[page]):  # turn the page, and drop those that no row uses
+        replay.pages = {number: replay.pages[number] for number in range(replay.places[..., 0].min(), page + 1)}
+        page += 1
+        replay.pages[page] = new_page()
+        replay.page_used = 0
+    start = replay.page_used
+    replay.page_used += len(packed)
+    replay.pages[page].numpy()[start : replay.page_used] = packed
+    return page, start, replay.page_used
+
+
+def unpack_frames(replay: ReplayBuffer, places: Array) -> Array:
+    """places [..., 3] -> [..., 84, 84]. A place of zeros gives a blank frame."""
+    frames = [
+        lz4.block.decompress(replay.pages[page].numpy()[start:end]) if end else bytes(84 * 84)
+        for page, start, end in places.reshape(-1, 3).tolist()
+    ]
+    return np.frombuffer(bytearray().join(frames), np.uint8).reshape(*places.shape[:-1], 84, 84)
+
+
+# ---- Speed on the device (--bf16) ----
+def precision(tensor: Tensor, bf16: bool) -> AbstractContextManager:
+    return torch.autocast(tensor.device.type, torch.bfloat16) if bf16 else nullcontext()
+
+
+def channels_last(stacks: Tensor) -> Tensor:
+    """[..., 4, 84, 84] -> [..., 84, 84, 4], the order in memory on which convolutions are quickest."""
+    return torch.stack(stacks.unbind(-3), -1)  # a quicker stacks.movedim(-3, -1).contiguous()
+
+
+def to_device(array: Array, device: str) -> Tensor:
+    """From pinned memory, a copy to a GPU is queued and nothing waits for it."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.startswith("cuda") else tensor.to(device)
+
+
+# ==== PART 3. BOOKKEEPING =============================================================================================
+
+FORMAT_VERSION = 2
+MAY_CHANGE_ON_RESUME = "run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*"
+RANGES = OWN_RANGES | {  # only known flags have ranges, so a copy's new flag may take any value
+    "gamma start_e end_e exploration_fraction eval_e": (0, 1),
+    "learning_rate target_tau": (1e-12, 1),
+    "seed learning_starts eval_frequency checkpoint_frequency": (0, 2**32 - 1),
+    "total_timesteps batch_size buffer_size train_frequency target_network_frequency n_step": (1, 1e12),
+    "channels hidden_size num_envs max_episode_steps num_threads eval_episodes": (1, 1e12),
+}
+
+
+@dataclass
+class RunArgs:
+    exp_name: str = Path(__file__).stem  # the run's name in its folder and in W&B
+    run_dir: str = ""  # where the files go (default: a new folder in runs/); give it alone to resume
+    device: str = "cuda" if torch.cuda.is_available() else "cpu"  # where the networks live
+    num_threads: int = 1  # CPU threads for torch and for the emulator
+    eval_frequency: int = 250_000  # steps between evaluations; 0 is only at the end
+    eval_episodes: int = 30  # games in the final evaluation; the earlier ones play a tenth as many
+    eval_e: float = 0.001  # epsilon in evaluation, which frees an agent that is stuck in a loop
+    max_episode_steps: int = 27_000  # time limit: 108,000 frames, or 30 minutes of play
+    checkpoint_frequency: int = 250_000  # least number of steps between checkpoints; 0 is only at the end
+    track: bool = False  # log to Weights & Biases
+    wandb_project_name: str = "distributional-rl"  # the W&B project
+    wandb_entity: str | None = None  # the W&B team or user
+    wandb_group: str | None = None  # the W&B group (default: --exp-name)
+
+
+@dataclass
+class Args(OwnArgs, RunArgs, ExtraArgs, PaperArgs):
+    """Every period counts agent steps of 4 frames, summed over the games."""
+
+    def check(self) -> None:
+        for names, (low, high) in RANGES.items():
+            for name, value in vars(self).items():
+                if name in names.split() and value is not None:
+                    is_valid = np.size(value) and all(low <= number <= high for number in np.ravel(value))
+                    require(is_valid, f"--{name.replace('_', '-')} must be from {low:.10g} to {high:.10g}, not {value}")
+        try:
+            torch.zeros(1, device=self.device).item()
+        except (RuntimeError, AssertionError, ImportError) as error:
+            sys.exit(f"Error: --device {self.device} is not available: {str(error).splitlines()[0]}")
+
+    def saved_config(self) -> dict[str, Any]:
+        folder = Path(self.run_dir)
+        if not os.path.exists(self.run_dir) or (folder.is_dir() and set(os.listdir(folder)) <= {"partial.tmp"}):
+            return {}
+        config = load(folder / "config.json") if (folder / "config.json").exists() else {}
+        require("source_hashes" in config, f"{folder} holds something other than a run: use a new --run-dir")
+        migrate = shlex.join(["python", "-m", "benchmark", "migrate", self.run_dir])
+        require(config["format_version"] >= FORMAT_VERSION, f"this run has an older format: run `{migrate}`")
+        return {"paper": False} | config
+
+    def config(self) -> dict[str, Any]:
+        old = self.saved_config()
+        config = {"format_version": FORMAT_VERSION, "script": Path(__file__).stem} | json.loads(json.dumps(vars(self)))
+        for name, value in config.items():
+            if old.get(name, value) != value and not re.fullmatch(MAY_CHANGE_ON_RESUME, name):
+                flag = "--" + name.replace("_", "-") if name in vars(self) else name
+                sys.exit(f"Error: {self.run_dir} was made with {flag} {old[name]}, not {value}: use a new --run-dir.")
+        hashes = dict.fromkeys([hashlib.sha256(Path(__file__).read_bytes()).hexdigest(), *old.get("source_hashes", [])])
+        versions = {each.__name__: each.__version__ for each in (torch, gym, np)} | {"python": sys.version.split()[0]}
+        versions["ale-py"] = ale_version
+        return {"run_id": os.urandom(16).hex()} | old | config | {"source_hashes": list(hashes), "versions": versions}
+
+    def resume_command(self) -> str:
+        command = shlex.join([sys.executable, __file__, "--run-dir", self.run_dir])
+        return command.replace("'", '"') if os.name == "nt" else command
+
+
+def play_game(q_network: QNetwork, envs: AtariVectorEnv, obs: Array, rng: np.random.Generator, args: Args) -> tuple:
+    """Play from obs [1, 4, 84, 84] to the game's end. Gives the score, and whether the time limit ended it."""
+    score = 0.0
+    while True:
+        actions = greedy_actions(q_network, obs, args)
+        if rng.random() < args.eval_e:
+            actions = rng.integers(gym.spaces.flatdim(envs.single_action_space), size=1)
+        obs, rewards, terminated, truncated, _ = envs.step(actions)
+        score += float(rewards[0])
+        if terminated[0] or truncated[0]:
+            return score, not terminated[0]
+
+
+class Run:
+    def __init__(self, args: Args, env: Games, rng: np.random.Generator, replay: ReplayBuffer, **parts: Any) -> None:
+        self.args = args
+        self.env = env
+        self.rng = rng
+        self.replay = replay
+        self.parts = parts
+        self.q_network = parts["q_network"]
+        self.folder = Path(args.run_dir)
+        metrics = self.folder / "metrics.jsonl"
+        saved: dict[str, Any] = {"step": 0, "seconds": 0.0, "metrics_size": 0}
+        if (self.folder / "checkpoint.pt").exists():
+            saved = load(self.folder / "checkpoint.pt")
+            require(metrics.stat().st_size >= saved["metrics_size"], f"{metrics} is damaged: it has been cut short")
+            for name, part in parts.items():
+                part.load_state_dict(saved.get(name, part.state_dict()))  # a part that is new starts afresh
+            for name, value in saved["replay"].items():
+                if name in ("obs", "next_obs"):
+                    vars(replay)[name][: len(value)] = value
+                else:
+                    setattr(replay, name, value.numpy() if name in saved["arrays"] else value)
+            rng.bit_generator.state = saved["rng"]
+            print("The environment starts afresh: what it keeps between episodes, such as a cursor, is lost.")
+        config = args.config() | env.describe()
+        self.wandb = start_wandb(args, config) if args.track else None
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.write("config.json", config)
+        (self.folder / f"script-{config['source_hashes'][0][:8]}.py").write_bytes(Path(__file__).read_bytes())
+        self.metrics = metrics.open("a")
+        self.metrics.truncate(saved["metrics_size"])  # later rows are about to be made again
+        if self.wandb:  # a kill loses the rows that W&B had not yet sent
+            last_sent = self.wandb.run.summary.get("global_step", 0)
+            for row in map(json.loads, metrics.read_text().splitlines()):
+                if row["global_step"] >= last_sent:
+                    self.wandb.log(row)
+        self.saved_step = saved["step"]
+        self.longest = saved.get("longest", 0)  # of the episodes that have ended
+        self.start_time = time.perf_counter() - saved["seconds"]
+        print(
+            f"Training from step {self.saved_step} on {args.device}. Resume with: {args.resume_command()}", flush=True
+        )
+        self.steps = trange(self.saved_step + 1, args.total_timesteps + 1, unit="step", disable=None)
+
+    def turns(self) -> Iterator[tuple[int, int]]:
+        """Each step, and the game that it belongs to. So no period depends on how many games are played."""
+        if self.saved_step:  # so that a resumed run repeats none of torch's random numbers
+            torch.manual_seed(int(self.rng.integers(2**31)))
+        return zip(self.steps, cycle(range(self.args.num_envs)))
+
+    def after_update(self, step: int, loss: Tensor, batch: Batch) -> None:
+        if step % 1000 < self.args.train_frequency:  # only then is the loss read, which waits for the device
+            self.log(step, {"losses/loss": require_finite(loss.item(), "the loss")} | batch_metrics(self, batch))
+
+    def after_step(self, step: int, env: int, epsilon: float) -> None:
+        is_last = step == self.args.total_timesteps
+        if self.args.eval_frequency and step % self.args.eval_frequency == 0 and not is_last:
+            self.evaluate(step, math.ceil(self.args.eval_episodes / 10))
+        if step % 1000 == 0 or is_last:
+            self.log(step, {"charts/epsilon": epsilon, "charts/SPS": step / (time.perf_counter() - self.start_time)})
+        if self.env.is_over[env]:
+            score = float(self.env.scores[env])
+            self.log(step, {"charts/episodic_return": score, "charts/episodic_length": int(self.env.lengths[env])})
+        if env == self.args.num_envs - 1 and 0 < self.args.checkpoint_frequency <= step - self.saved_step:
+            self.checkpoint(step)
+
+    def finish(self) -> None:
+        seconds = time.perf_counter() - self.start_time
+        self.checkpoint(self.args.total_timesteps, keep_replay=False)
+        self.write("model.pt", {name: tensor.cpu() for name, tensor in self.q_network.state_dict().items()})
+        result = self.evaluate(self.args.total_timesteps, self.args.eval_episodes)
+        self.write("result.json", result | {"steps": self.args.total_timesteps, "seconds": seconds})
+        if self.wandb:
+            self.wandb.finish()
+
+    def evaluate(self, step: int, episodes: int) -> dict[str, Any]:
+        """Play whole games, one by one so that short ones count no more. Gives the scores, and the first prediction."""
+        rng = np.random.default_rng([self.args.seed, 1])  # a stream that training does not use
+        envs = make_envs(self.args, 1)
+        returns: list[float] = []
+        cut = 0
+        while len(returns) < episodes:
+            obs, _ = envs.reset(seed=rng.integers(2**31, size=1))
+            if not returns:
+                prediction = self.predict(step, obs[0], int(greedy_actions(self.q_network, obs, self.args)[0]))
+            score, is_cut = play_game(self.q_network, envs, obs, rng, self.args)
+            returns.append(score)
+            cut += is_cut
+        self.log(step, {"eval/episodic_return": float(np.mean(returns))})
+        self.steps.set_postfix(evaluation=np.mean(returns), refresh=False)
+        return {"eval_returns": returns, "eval_cut": cut} | prediction
+
+    def predict(self, step: int, obs: Array, action: int) -> dict[str, Any]:
+        state = torch.as_tensor(obs[None], device=self.args.device)
+        prediction = {"start_action": action, "start_q": self.q_network.q_values(state)[0].tolist()}
+        if "distribution" not in TRAITS:
+            return prediction
+        values, probs = (part[0].tolist() for part in self.q_network.distribution(state))
+        if self.wandb:
+            bins = np.histogram(values[action], min(len(values[action]), 512), weights=probs[action])
+            self.wandb.log({"global_step": step, "eval/start_distribution": self.wandb.Histogram(np_histogram=bins)})
+        sd = math.sqrt(np.cov(values[action], aweights=probs[action], ddof=0))
+        return prediction | {"start_values": values, "start_probs": probs, "start_sd": sd}
+
+    def log(self, step: int, row: dict[str, float]) -> None:
+        print(json.dumps({"global_step": step} | row), file=self.metrics, flush=True)
+        if self.wandb:
+            self.wandb.log({"global_step": step} | row)
+
+    def checkpoint(self, step: int, keep_replay: bool = True) -> None:
+        os.fsync(self.metrics.fileno())
+        replay = {name: each for name, each in vars(self.replay).items() if name != "args" and keep_replay}
+        replay |= {name: replay[name][:step] for name in replay.keys() & {"obs", "next_obs"}}  # only the rows so far
+        arrays = {name: torch.as_tensor(each) for name, each in replay.items() if isinstance(each, Array | np.generic)}
+        state = {name: part.state_dict() for name, part in self.parts.items()} | {"rng": self.rng.bit_generator.state}
+        state |= {"replay": replay | arrays, "arrays": list(arrays), "step": step, "longest": self.longest}
+        state |= {"seconds": time.perf_counter() - self.start_time, "metrics_size": os.path.getsize(self.metrics.name)}
+        self.write("checkpoint.pt", state)
+        self.saved_step = step
+
+    def write(self, name: str, content: dict) -> None:
+        require_finite(nn.utils.get_total_norm(self.q_network.parameters(), math.inf).item(), "a weight")
+        with (self.folder / "partial.tmp").open("wb") as file:
+            if name.endswith(".json"):
+                file.write(json.dumps(content, indent=1).encode())
+            else:
+                torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(file.name, self.folder / name)  # in one move, so that a kill leaves the old file or the new
+
+
+def start_wandb(args: Args, config: dict[str, Any]) -> Any:
+    import wandb
+
+    name = f"{args.env_id}__{args.exp_name}__{args.seed}"
+    labels: dict = dict(name=name, group=args.wandb_group or args.exp_name, resume="allow")
+    try:
+        is_ready = wandb.setup().settings.mode != "online" or wandb.login(prompt=False)
+        require(is_ready, "--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline")
+        wandb.init(args.wandb_entity, args.wandb_project_name, id=config["run_id"], config=config, **labels)
+    except wandb.Error as error:
+        require("created and deleted" in str(error), f"W&B could not start: {error}")
+        config["run_id"] = os.urandom(16).hex()  # W&B never takes a deleted run's id again
+        return start_wandb(args, config)
+    wandb.define_metric("*", step_metric="global_step")
+    return wandb
+
+
+def load(path: Path) -> Any:
+    with suppress(ValueError, zipfile.BadZipFile):
+        if path.suffix == ".json":
+            return json.loads(path.read_bytes())
+        if zipfile.ZipFile(path).testzip() is None:  # torch.load reads no checksum
+            return torch.load(path, map_location="cpu", weights_only=True)
+    sys.exit(f"Error: {path} is damaged, or belongs to something other than a run.")
+
+
+def require(condition: Any, complaint: str) -> None:
+    if not condition:
+        sys.exit(f"Error: {complaint}.")
+
+
+def require_finite(value: Any, name: str) -> Any:
+    is_finite = math.isfinite(value) if isinstance(value, float) else np.isfinite(value).all()
+    require(is_finite, f"{name} is not finite, so the run has stopped; any checkpoint is kept")
+    return value
+
+
+def check_env(args: Args) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            spec = gym.spec(args.env_id)
+    except gym.error.Error as error:
+        sys.exit(f"Error: cannot use {args.env_id}: {error}")
+    vector_script = re.sub(r"_atari\w*", "", Path(__file__).name)
+    require("game" in spec.kwargs, f"{args.env_id} is not an Atari game, so use {vector_script}")
+    game = re.sub(r"ALE/|Deterministic|-v\d+", "", args.env_id)
+    is_fixed = isinstance(spec.kwargs.get("frameskip", 4), int)
+    require(is_fixed, f"{args.env_id} skips a random number of frames: use ALE/{game}-v5 or {game}NoFrameskip-v4")
+
+
+def random_play(args: Args, steps: int) -> Iterator[Array]:
+    """Observations, [4, 84, 84] each."""
+    envs, rng = make_envs(args, 1), np.random.default_rng(args.seed)
+    envs.reset(seed=rng.integers(2**31, size=1))
+    actions = rng.integers(gym.spaces.flatdim(envs.single_action_space), size=(steps, 1))
+    return (envs.step(action)[0][0] for action in actions)
+
+
+def check_room(args: Args) -> None:
+    """The replay takes its memory only as it fills, so a shortage would otherwise show hours into the run."""
+    largest = max(len(lz4.block.compress(stack[-1])) for stack in random_play(args, 300))
+    row_bytes = min(2 * largest + 500, 7_200)  # a trained agent reaches busier screens, but lz4 never needs more
+    replay_gb = row_bytes * min(args.buffer_size, args.total_timesteps) / 1e9
+    needed = replay_gb + 0.002 * args.num_envs + 1  # 2 MB for each emulator, and 1 GB for torch and the networks
+    free = psutil.virtual_memory().available / 1e9
+    free = min(free, float(os.environ.get("SLURM_MEM_PER_NODE", 0)) / 1e3 or free)  # a Slurm job's limit, in MB
+    with suppress(OSError, ValueError):  # a container's limit, where there is one
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) / 1e9)
+    require(needed < free, f"{needed:.1f} GB of memory needed, {free:.1f} free: lower --buffer-size or --num-envs")
+    if 0 < args.checkpoint_frequency < args.total_timesteps:
+        folder = Path(args.run_dir).absolute()
+        free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free / 1e9
+        free += sum(path.stat().st_size for path in folder.glob("*")) / 1e9  # a resumed run reuses its own space
+        needed = 2 * (replay_gb + 0.05)  # the old checkpoint stays until the new one is whole
+        require(needed < free, f"checkpoints need {needed:.1f} GB of disk but have {free:.1f}: lower --buffer-size")
+
+
+def parse_args(argv: list[str] | None = None) -> Args:
+    args = tyro.cli(Args, args=argv)
+    saved = args.saved_config()
+    is_bare = args.run_dir and sum(word.startswith("--") for word in (sys.argv if argv is None else argv)) == 1
+    require(saved or not is_bare, f"there is no run to resume in {args.run_dir}: to start one there, add --env-id")
+    defaults: dict[str, Any] = {}
+    if args.paper:
+        defaults = dict(num_envs=1, press_fire=False, cut_n_step=False) | paper_defaults(args)
+    for name in saved.keys() & vars(args).keys():
+        defaults[name] = tuple(saved[name]) if isinstance(saved[name], list) else saved[name]
+    name = re.sub(r"[^\w.-]", "-", f"{args.env_id}__{args.exp_name}")[:70] + f"__{args.seed}"
+    defaults["run_dir"] = args.run_dir or f"runs/{name}__{time.strftime('%y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    args = tyro.cli(Args, args=argv, default=Args(**defaults))  # so a flag beats the run, which beats the defaults
+    args.check()
+    if not saved:
+        check_env(args)
+        require(args.learning_starts < args.total_timesteps, "the run would end before --learning-starts: lower that")
+    return args
+
+
+def print_summary(folder: Path) -> None:
+    result = load(folder / "result.json")
+    returns = np.array(result["eval_returns"])
+    print(f"Evaluation return: {returns.mean():.4g} (undiscounted; sd {returns.std():.3g}, {len(returns)} episodes)")
+    print(f"Episodes that a time limit ended: {result.get('eval_cut', 'not recorded')}")
+    spread = f" (sd {result['start_sd']:.3g})" if "start_sd" in result else ""
+    print(f"Predicted discounted return from the start: {result['start_q'][result['start_action']]:.4g}{spread}")
+    clipped = re.findall(r'clipped_mass": ([^,}]+)', (folder / "metrics.jsonl").read_text()) or [0]
+    share = np.array(clipped[len(clipped) * 4 // 5 :], float).mean()  # in the last fifth of the run
+    if share > 1e-3:
+        print(f"Warning: {share:.1%} of returns fell outside the grid and were clipped: see --v-min and --v-max.")
+    print(f"Trained for {result['steps']} steps in {result['seconds']:.0f} s. Files: {folder}")
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = parse_args(argv)
+    torch.set_num_threads(args.num_threads)
+    torch.set_flush_denormal(True)  # Adam's averages decay into tiny numbers, on which CPUs are slow
+    np.empty(33_000_000, np.uint8)  # having freed this, glibc reuses large blocks, and asks the kernel for fewer
+    folder = Path(args.run_dir)
+    try:
+        if len(args.config()["source_hashes"]) > 1:
+            print(f"Warning: {Path(__file__).name} has been edited since this run began.")
+        if (folder / "result.json").exists():
+            print("This run is already complete.")
+        else:
+            check_room(args)
+            lock = Path(tempfile.gettempdir(), hashlib.sha256(bytes(folder.resolve())).hexdigest() + ".lock")
+            with filelock.FileLock(lock, timeout=0):
+                train(args)
+        print_summary(folder)
+    except KeyboardInterrupt:
+        if args.track and "wandb" in sys.modules:
+            sys.modules["wandb"].finish(exit_code=255)  # shown as killed, not as failed
+        sys.exit(f"\nStopped. Resume with: {args.resume_command()}")
+    except filelock.Timeout:
+        sys.exit(f"Error: another process is training in {folder}.")
+    except (OSError, MemoryError, RuntimeError) as error:  # torch raises the last for a full disk or memory
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        if isinstance(cause, RuntimeError) and "memory" not in str(cause):
+            raise
+        sys.exit(f"Error: {cause}, so the run has stopped; any checkpoint in {folder} is kept.")
+    (folder / "checkpoint.pt").unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    gc.freeze()  # spares the garbage collector every object that the imports made
+    main()
