@@ -7,9 +7,10 @@
 
 The learning rule, the preprocessing and the replay are those of c51_atari.py. With so few steps, the agent must learn
 from each many times and yet not memorise it, and on one core every update must count. The extras serve those two ends.
-The defaults are the benchmark's protocol and our recipe, the same for every game.
+The defaults are our recipe, the same for every game. Its network and settings are no paper's, even with --paper.
 
-Kaiser et al. (2020), "Model-Based Reinforcement Learning for Atari", https://arxiv.org/abs/1903.00374
+The benchmark is that of Kaiser et al. (2020), "Model-Based Reinforcement Learning for Atari",
+https://arxiv.org/abs/1903.00374
 
     python c51_atari_100k.py --env-id BreakoutNoFrameskip-v4
     python -m benchmark run atari-100k --workers 2  # 26 games x 3 seeds
@@ -115,7 +116,8 @@ class QNetwork(nn.Module):
         self.atoms = nn.Buffer(torch.linspace(args.v_min, args.v_max, args.n_atoms))  # [N]
 
     def logits(self, obs: Tensor, is_update: bool = False) -> Tensor:
-        with precision(obs, self.bf16 and is_update):  # the precision is an extra
+        """`is_update` turns on two extras: bfloat16, and a random shift of the screen."""
+        with precision(obs, self.bf16 and is_update):
             maps = self.trunk(self.scale_pixels(obs, is_update))  # [B, C, 11, 11]
             hidden = self.hidden(self.flatten(maps)).float()  # [B, H]
         logits = self.head(hidden).view(obs.shape[0], -1, len(self.atoms))  # [B, A, N]
@@ -126,12 +128,12 @@ class QNetwork(nn.Module):
 
     def q_values(self, obs: Tensor) -> Tensor:
         q_values = self.probs(obs) @ self.atoms  # [B, A] Q = sum_i p_i * z_i
-        return q_values + penalties(q_values, self.gap_penalty)  # extra: those are given back
+        return q_values + penalties(q_values, self.gap_penalty)  # extra: undo what `penalise` takes off
 
     def distribution(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """Z(s, .) for reports, not for training: each action's returns, in rising order, and their probabilities."""
         probs = self.probs(obs)
-        given_back = penalties(probs @ self.atoms, self.gap_penalty)  # [B, A] extra
+        given_back = penalties(probs @ self.atoms, self.gap_penalty)  # [B, A] extra, as in `q_values`
         return self.atoms + given_back[:, :, None], probs  # [B, A, N] each
 
 
@@ -315,8 +317,8 @@ def train(args: Args) -> None:
         if step == max(args.learning_starts, 1) and args.subtract_background:  # extra
             fit_background(q_network, target_network, replay)
         if step >= args.learning_starts and step % args.train_frequency == 0:
-            envs, rows, weights = choose_rows(replay, step, rng)  # from `draw_rows`; priorities are an extra
-            n_step, gamma = horizon(step, args)  # that these move is an extra
+            envs, rows, weights = choose_rows(replay, step, rng)  # extra; plainly, `draw_rows` and weights of 1
+            n_step, gamma = horizon(step, args)  # extra; plainly, args.n_step and args.gamma
             batch = replay.batch_of(envs, rows, n_step, gamma)
             errors = divergences(q_network, target_network, batch, args)  # [B]
             loss = (weights * errors).mean()
@@ -326,7 +328,7 @@ def train(args: Args) -> None:
                 if args.anneal_lr:  # extra
                     optimizer.param_groups[0]["lr"] = linear_schedule(args.learning_rate, 0, args.total_timesteps, step)
                 optimizer.step()
-            replay.errors[envs, rows] = errors.detach().nan_to_num().cpu().numpy()  # extra
+            replay.errors[envs, rows] = errors.detach().nan_to_num().cpu().numpy()  # extra: for `choose_rows`
             run.after_update(step, loss, batch)
 
         # Let the target network catch up
@@ -354,7 +356,7 @@ class OwnArgs:
     num_envs: int = 4  # games played at once
     press_fire: bool = False  # press FIRE at the start of each game, which the protocol does not allow
     cut_n_step: bool = False  # end an n-step sum before a random action
-    hold_random_actions: bool = True  # explore further: repeat a random action k times, with chance ~ 1/k^2
+    hold_random_actions: bool = True  # explore further: epsilon starts k steps of one action, with chance ~ 1/k^2
     anneal_lr: bool = True  # lower the learning rate linearly to 0, so that the final network has settled
     subtract_background: bool = True  # show the network only what moves
     # Update in bfloat16 (default: on a CPU that has it). Acting is always in float32.
@@ -398,8 +400,8 @@ class ScalePixels(nn.Module):
 
 
 def fit_background(q_network: QNetwork, target_network: QNetwork, replay: ReplayBuffer) -> None:
-    """The mean of the frames so far, so that it costs no step beyond the 100,000."""
-    if q_network.scale_pixels.background.any():  # a network that is trained on keeps the one that it has learned with
+    """The mean of up to 2,000 frames of the warm-up, so that it costs no step beyond the 100,000."""
+    if q_network.scale_pixels.background.any():  # a loaded network keeps the one that it learned with
         return
     frames = unpack_frames(replay, replay.places[replay.has_step][:2_000])  # [2000, 84, 84]
     for network in q_network, target_network:
@@ -438,8 +440,8 @@ def penalties(q_values: Tensor, alpha: float) -> Tensor:
     """alpha * (max_b Q(s, b) - Q(s, a)). q_values [B, A] -> [B, A].
 
     One step seldom matters much, so the actions' values differ by less than the network's errors. Advantage learning
-    (Bellemare et al., 2016) takes this from the reward. The best action keeps its value, and the gaps grow by a factor
-    of 1 / (1 - alpha). Adding it to a prediction gives the game's own returns again.
+    (Bellemare et al., 2016) subtracts this penalty from the reward. The best action keeps its value, and the gaps
+    grow by a factor of 1 / (1 - alpha). Adding the penalty back to a prediction gives the game's own returns.
     """
     return alpha * (q_values.amax(1, keepdim=True) - q_values)
 
@@ -451,20 +453,20 @@ def penalise(batch: Batch, logits: Tensor, q_network: QNetwork) -> Batch:
 
 
 # ---- Surprising steps more often, since a reward or a lost life is rare (--priority-exponent) ----
-NEW_ERROR = 3.0  # a large one, so that a new row is soon drawn
+NEW_ERROR = 3.0  # large, so that a row that has never been drawn is favoured
 
 
 def choose_rows(replay: ReplayBuffer, step: int, rng: np.random.Generator) -> tuple[Array, Array, Tensor]:
-    """A batch's games, rows and weights (Schaul et al., 2016). Choosing among 8 batches' worth needs no sum tree.
+    """Draw 8 * B rows uniformly, and then B of those by priority (Schaul et al., 2016), which needs no sum tree.
 
-    Priorities favour rare outcomes, which would bend the distribution. By the end of the run the weights undo that.
+    Priorities favour rare outcomes, which would bend the distribution. By the end of the run, weights undo that.
     """
     args = replay.args
     envs, rows = replay.draw_rows(8 * args.batch_size, rng)
     priorities = (replay.errors[envs, rows] + 0.01) ** args.priority_exponent  # + 0.01, so that no row is lost for good
     ends = priorities.cumsum()  # laid end to end, and sampled at even spacing, so that few rows come twice
     chosen = ends.searchsorted((np.arange(args.batch_size) + rng.random()) / args.batch_size * ends[-1])
-    weights = priorities[chosen] ** -(step / args.total_timesteps)
+    weights = priorities[chosen] ** -(step / args.total_timesteps)  # P^-beta, as beta rises from 0 to 1
     return envs[chosen], rows[chosen], to_device(weights / weights.mean(), args.device)
 
 
@@ -502,7 +504,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """U S V^T -> about U V^T. Each round takes every singular value s to a s + b s^3 + c s^5, which is nearer 1."""
+    """U S V^T -> about U V^T. Five rounds of s <- a s + b s^3 + c s^5 leave all but tiny singular values near 1."""
     a, b, c = 3.4445, -4.775, 2.0315
     x = matrix / (matrix.norm() + 1e-12)  # so that no singular value exceeds 1
     for _ in range(5):
@@ -517,7 +519,7 @@ def horizon(step: int, args: Args) -> tuple[int, float]:
     """n and gamma. Long sums and a short horizon learn soonest; the reverse ends best (Schwarzer et al., 2023)."""
     if not args.anneal_horizon:
         return args.n_step, args.gamma
-    early = linear_schedule(1, 0, args.total_timesteps / 2, step)  # both move by equal factors as this falls
+    early = linear_schedule(1, 0, args.total_timesteps / 2, step)  # n and 1 - gamma move geometrically
     n_step = 10**early * args.n_step ** (1 - early)
     forgetting = 0.03**early * (1 - args.gamma) ** (1 - early)  # 1 - gamma
     return round(n_step), 1 - forgetting
@@ -537,6 +539,7 @@ OWN_RANGES = {  # flags' limits
 def batch_metrics(run: Run, batch: Batch) -> dict[str, float]:
     """Mean Q(s, a), and the share of the target that falls off the grid by more than rounding."""
     atoms = run.q_network.atoms
+    batch = penalise(batch, run.q_network.logits(batch.obs), run.q_network)
     moved = batch.rewards[:, None] + batch.discounts[:, None] * atoms  # [B, N]
     is_outside = (moved - moved.clamp(atoms[0], atoms[-1])).abs() > 1e-3 * (atoms[1] - atoms[0])
     next_probs = run.q_network.probs(batch.next_obs)  # [B, A, N]
