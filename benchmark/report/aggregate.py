@@ -28,7 +28,9 @@ def aggregate(folder: Path, groups: list[Group], marks: Marks, yardstick: Yardst
     page += [summary.table(env_ids), *[LIKE_WITH_LIKE] * bool(summary.theirs)]
     page += summary.pictures(folder, env_ids, colors)
     untouched = [env_id for env_id in env_ids if env_id not in yardstick.tuned_on]
-    if 0 < len(untouched) < len(env_ids):
+    if not untouched:
+        page.append("**The settings were chosen on these environments**, so expect lower scores on others.")
+    elif untouched != env_ids:
         tuned_on = escape(", ".join(env_id for env_id in env_ids if env_id not in untouched))
         page += ["### Untouched environments", f"Without {tuned_on}, on which the settings were chosen."]
         page.append(summary.table(untouched))
