@@ -67,15 +67,14 @@ def test_published_agents_stand_beside_ours_on_the_same_environments():
     for number, env_id in enumerate("ABCDE"):
         suite += f"[envs.{env_id}]\nrandom = -10\nhuman = 90\npublished = {{ Small = {10 * number} }}\n"
         suite += "tuned_on = true\n" * (env_id == "E")
-        for seed in (1, 2, 3):
-            add_run("ours", env_id, seed, 10 * 2**number - 10, (-10, 90))
+        for seed, device in enumerate(["cpu", "cpu", "cuda"]):
+            add_run("ours", env_id, seed, 10 * 2**number - 10, (-10, 90), device=device, bf16=seed == 0)
     with editing(Path("s")) as sweep:
         sweep.yardstick = parse_suite(tomllib.loads(suite), Path()).yardstick
     page = report()
     whole, untouched = page.split("### Untouched environments")
-    assert (
-        "to 1 (human)" in whole and "| 0.4667 (0.4667 to 0.4667) | 0.4000 | 3 of 15 | 0.4667 | 0.1 minutes |" in whole
-    )
+    assert "to 1 (human)" in whole and "| 0.4667 (0.4667 to 0.4667) | 0.4000 | 3 of 15 | 0.4667 |" in whole
+    assert "| 0.1 minutes on one CPU core with bfloat16; 0.1 minutes on one CPU core; 0.1 minutes on a GPU |" in whole
     assert "| Big (published) |  | 1.5 |  |  |  | 10 hours on a GPU |" in whole and "Big" not in untouched
     assert "| Small (published) | 0.3000 | 0.2 | 0.3000 |" in whole
     assert "| Small (published) | 0.2500 |  | 0.2500 |" in untouched and "| ours | 0.3750 (" in untouched

@@ -1,5 +1,6 @@
 """The part of a report that sums up all environments, beside any published agents."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,8 @@ class Summary:
         runs = np.concatenate(scaled)
         _, median, middle = of_means(scaled)
         row = [label, interval(*stats.mean(*scaled)), interval(*stats.interquartile_mean(*scaled)), median]
-        return [*row, f"{(runs >= 1).sum()} of {len(runs)}", middle, f"{60 * self.hours(label):.1f} minutes"]
+        costs = [f"{60 * hours:.1f} minutes on {hardware}" for hardware, hours in self.hours(label).items()]
+        return [*row, f"{(runs >= 1).sum()} of {len(runs)}", middle, "; ".join(costs)]
 
     def their_row(self, name: str, env_ids: list[str]) -> list[str]:
         agent = self.yardstick.published[name]
@@ -88,10 +90,12 @@ class Summary:
         cost = f"{agent['hours']:g} hours on {agent['hardware']}" if "hours" in agent else ""
         return [f"{name} (published)", mean, over_runs, median, "", middle, cost]
 
-    def hours(self, label: str) -> float:
-        """Of training, in the median run."""
-        seconds = [record.seconds for group in self.groups if group.label == label for record in group.complete]
-        return float(np.median(seconds)) / 3600
+    def hours(self, label: str) -> dict[str, float]:
+        """Of training, in the median run on each kind of hardware. That of the first run comes first."""
+        seconds = defaultdict(list)
+        for record in (record for group in self.groups if group.label == label for record in group.complete):
+            seconds[record.hardware].append(record.seconds)
+        return {hardware: float(np.median(each)) / 3600 for hardware, each in seconds.items()}
 
     def each_environment(self, env_ids: list[str]) -> str:
         """In the environments' own units."""

@@ -45,9 +45,17 @@ class Record:
 
     @property
     def settings(self) -> dict[str, Any]:
-        ignored = ("seed", "run_id", "versions", "source_hashes", "format_version", "env_hashes", "spaces", "parent")
+        ignored = {"seed", "run_id", "versions", "source_hashes", "format_version", "env_hashes", "spaces", "parent"}
+        ignored.add("bf16")  # like the device, a script may choose it by the machine
         settings = {name: value for name, value in essential(self.config).items() if name not in ignored}
         return settings | ({"parent_steps": self.config["parent"]["steps"]} if "parent" in self.config else {})
+
+    @property
+    def hardware(self) -> str:
+        threads = self.config.get("num_threads", 1)
+        cpu = "one CPU core" if threads == 1 else f"{threads} CPU cores"
+        device = cpu if self.config.get("device", "cpu") == "cpu" else "a GPU"
+        return f"{device} with bfloat16" if self.config.get("bf16") else device
 
     @property
     def version(self) -> str:

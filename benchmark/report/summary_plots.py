@@ -12,6 +12,8 @@ from benchmark.report.stats import Estimate
 
 Scores = dict[str, list[np.ndarray]]  # by agent, the runs of each environment
 
+Cost = tuple[dict[str, float], Estimate]  # the hours on each kind of hardware, and the score
+
 
 def plot_means(path: Path, estimates: dict[str, Estimate], colors: dict[str, str], axis: str) -> None:
     labels = [wrap(label, 32) for label in estimates]
@@ -49,16 +51,15 @@ def plot_profile(path: Path, ours: Scores, published: Scores, colors: dict[str, 
     figure.savefig(path)
 
 
-def plot_cost(
-    path: Path, ours: dict[str, tuple[float, Estimate]], published: dict[str, Any], colors: dict[str, str], axis: str
-) -> None:
-    """A published agent whose hours are unknown is a line."""
+def plot_cost(path: Path, ours: dict[str, Cost], published: dict[str, Any], colors: dict[str, str], axis: str) -> None:
+    """Each of ours is drawn at its hours on its first hardware. A published agent whose hours are unknown is a line."""
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()
     beside: dict[str, Any] = dict(xytext=(8, 0), textcoords="offset points", va="center")
-    for label, (hours, (value, interval)) in ours.items():
+    for label, (hours_on, (value, interval)) in ours.items():
+        hardware, hours = next(iter(hours_on.items()))
         axes.plot(hours, value, "o", color=colors[label], markersize=9)
-        axes.annotate(wrap(label, 32), (hours, value), color=colors[label], **beside)
+        axes.annotate(wrap(f"{label}, on {hardware}", 32), (hours, value), color=colors[label], **beside)
         if interval:
             axes.vlines(hours, *interval, color=colors[label])
     for name, agent in published.items():
