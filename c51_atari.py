@@ -1,7 +1,7 @@
 # /// script
-# requires-python = ">=3.11"
-# dependencies = ["ale-py>=0.12.1", "filelock>=3.12", "gymnasium>=1.3", "lz4>=4.3",
-#                 "numpy>=2", "psutil>=6", "torch>=2.8", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.32"]
+# requires-python = ">=3.14"
+# dependencies = ["ale-py>=0.12.1", "filelock>=4.7", "gymnasium>=1.4", "lz4>=4.4.5",
+#                 "numpy>=2.6", "psutil>=7.2", "torch>=2.13", "tqdm>=4.70", "tyro>=1.0", "wandb>=0.32"]
 # ///
 """C51 on Atari: learn the distribution of the return from pixels, as probabilities on a fixed grid.
 
@@ -18,8 +18,6 @@ Read c51.py first.
 Part 1 is the whole algorithm. Skip the lines marked "extra": part 2 explains them, and --paper turns them off.
 Shapes: B batch, E games at once, H features, A actions, N atoms.
 """
-
-from __future__ import annotations
 
 import copy
 import math

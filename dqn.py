@@ -1,7 +1,7 @@
 # /// script
-# requires-python = ">=3.11"
-# dependencies = ["gymnasium>=1.3", "gymnasium[box2d]>=1.3; platform_machine != 'aarch64'",
-#                 "filelock>=3.12", "numpy>=2", "psutil>=6", "torch>=2.8", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.32"]
+# requires-python = ">=3.14"
+# dependencies = ["filelock>=4.7", "gymnasium>=1.4",
+#                 "numpy>=2.6", "psutil>=7.2", "torch>=2.13", "tqdm>=4.70", "tyro>=1.0", "wandb>=0.32"]
 # ///
 """DQN: learn the mean return of each action.
 
@@ -19,8 +19,6 @@ Read this file first: the other scripts are small changes to it.
 Part 1 is the whole algorithm. Skip the lines marked "extra": part 2 explains them, and --paper turns them off.
 Shapes: B batch, D observation size, H features, A actions.
 """
-
-from __future__ import annotations
 
 import copy
 import math
@@ -269,8 +267,10 @@ def likely_returns(network: QNetwork, batch: Batch, args: Args) -> Tensor:
 
 def fit_outputs(network: QNetwork, returns: Array, small_reward: float, args: Args) -> None:
     """Rescale, and adjust the last layers so that no prediction changes (PopArt; van Hasselt et al., 2016)."""
-    # The returns span 64 outputs, to tell close actions apart, or fewer if Adam's steps could not go that far.
-    span = np.clip(4 * args.learning_rate * args.total_timesteps / args.train_frequency, 2, 64)
+    # A wide span of outputs tells close actions apart. But features must swell to fill it, which slows a convolution.
+    widest = 8 if args.picture_shape else 64
+    reach = 4 * args.learning_rate * args.total_timesteps / args.train_frequency  # about as far as Adam's steps can go
+    span = np.clip(reach, 2, widest)
     center = returns.mean()
     scale = (np.ptp(returns) or abs(returns[0])) / span
     outputs = network.scale_outputs

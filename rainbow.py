@@ -1,7 +1,7 @@
 # /// script
-# requires-python = ">=3.11"
-# dependencies = ["gymnasium>=1.3", "gymnasium[box2d]>=1.3; platform_machine != 'aarch64'",
-#                 "filelock>=3.12", "numpy>=2", "psutil>=6", "torch>=2.8", "tqdm>=4.66", "tyro>=1.0", "wandb>=0.32"]
+# requires-python = ">=3.14"
+# dependencies = ["filelock>=4.7", "gymnasium>=1.4",
+#                 "numpy>=2.6", "psutil>=7.2", "torch>=2.13", "tqdm>=4.70", "tyro>=1.0", "wandb>=0.32"]
 # ///
 """Rainbow: C51 with five more improvements to DQN, each with an off switch.
 
@@ -23,8 +23,6 @@ Read c51.py first: `diff c51.py rainbow.py` shows what is new.
 Part 1 is the whole algorithm. Skip the lines marked "extra": part 2 explains them, and --paper turns them off.
 Shapes: B batch, D observation size, H features, A actions, N atoms.
 """
-
-from __future__ import annotations
 
 import copy
 import math

@@ -117,7 +117,7 @@ class Agent:
         predictions = self.distributions(states)
         return predictions if is_batch else predictions[0]
 
-    def begin(self, obs: Any, info: Mapping[str, Any] | None = None) -> "Episode":
+    def begin(self, obs: Any, info: Mapping[str, Any] | None = None) -> Episode:
         """Start an episode, from what `env.reset` gave."""
         return Episode(self, obs, info or {})
 
@@ -207,7 +207,7 @@ class Agent:
     def distributions(self, states: np.ndarray, threshold: float | None = None) -> list[list[Distribution]]:
         thresholds = [] if threshold is None else [self.script.torch.full((len(states),), threshold)]
         values, probs = (part.double().numpy() for part in self.outputs(self.script.torch.tensor(states), *thresholds))
-        return [list(map(Distribution, *pair)) for pair in zip(values, probs, strict=True)]
+        return [list(map(Distribution, *pair, strict=True)) for pair in zip(values, probs, strict=True)]
 
     def expected_from(self, choice: Choice) -> list[Distribution]:
         return self.distributions(choice.state[None], choice.threshold)[0]

@@ -50,7 +50,7 @@ class Check:
                 self.describe(task)
             except SystemExit as refusal:
                 raise UserError(str(refusal.code).removeprefix("Error: ")) from None
-            except (UserError, BrokenPipeError):
+            except UserError, BrokenPipeError:
                 raise
             except Exception as error:
                 raise UserError(diagnosis(error, messages(caught))) from None

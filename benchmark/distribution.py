@@ -11,7 +11,7 @@ class Distribution(NamedTuple):
     probs: np.ndarray
 
     @classmethod
-    def of(cls, *values: float) -> "Distribution":
+    def of(cls, *values: float) -> Distribution:
         """Equally likely values."""
         return cls(np.array(values, float), np.full(len(values), 1 / len(values)))
 

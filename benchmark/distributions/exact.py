@@ -53,7 +53,7 @@ class Walk:
             ]
 
     @classmethod
-    def of(cls, agent: Agent) -> "Walk | None":
+    def of(cls, agent: Agent) -> Walk | None:
         """None if there is no table, or the agent can reach too many nodes."""
         walk = cls(agent, base) if (base := table_env(agent)) else None
         return None if walk is None or walk.frontier else walk

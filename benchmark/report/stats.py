@@ -111,7 +111,7 @@ class Deal(NamedTuple):
     ties: tuple[int, ...]  # how many runs share each score, in rising order
 
     @classmethod
-    def of(cls, ours: np.ndarray, theirs: np.ndarray) -> "Deal":
+    def of(cls, ours: np.ndarray, theirs: np.ndarray) -> Deal:
         wins = int((ours[:, None] > theirs).sum() + (ours[:, None] >= theirs).sum())
         ties = np.unique(np.concatenate([ours, theirs]), return_counts=True)[1]
         return cls(wins, 2 * len(ours) * len(theirs), len(ours), tuple(ties.tolist()))

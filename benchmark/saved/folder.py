@@ -73,7 +73,7 @@ class Sweep:
     yardstick: Yardstick = field(default_factory=Yardstick)
 
     @classmethod
-    def load(cls, folder: Path) -> "Sweep":
+    def load(cls, folder: Path) -> Sweep:
         saved = read_json(folder / "sweep.json")
         if saved and saved.get("format_version") != FORMAT_VERSION:
             raise UserError(f"{folder / 'sweep.json'} is not a sweep of format version {FORMAT_VERSION}")

@@ -18,7 +18,7 @@ def space_from(outline: list) -> Any:
         parts = [space_from(part) for part in content.values()]
         try:
             keys = list(map(ast.literal_eval, content))
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             return None
         if any(part is None for part in parts):
             return None
@@ -36,9 +36,9 @@ def is_one(obs: Any, space: gym.Space) -> bool:
         if isinstance(space, gym.spaces.Dict):
             return all(is_one(obs[key], part) for key, part in space.items())
         if isinstance(space, gym.spaces.Tuple):
-            return len(obs) == len(space) and all(map(is_one, obs, space))
+            return all(map(is_one, obs, space, strict=True))
         return obs in space if space.shape is None else np.shape(obs) == space.shape
-    except (TypeError, KeyError, IndexError, ValueError):
+    except TypeError, KeyError, IndexError, ValueError:
         return False
 
 
@@ -109,7 +109,7 @@ class Flattener:
         has_parts = isinstance(self.space, gym.spaces.Dict | gym.spaces.Tuple)
         try:
             states: list[Any] = [self.read_one(row) for row in (rows_of(obs) if has_parts else obs)]
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             states = []
         if not states or any(state is None for state in states):
             raise UserError(f"expected an observation from {self.space}, or a batch of them, not {obs!r:.200}")

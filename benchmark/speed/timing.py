@@ -112,7 +112,7 @@ class Speed:
             for clock in "seconds", "command_seconds":
                 own, peer = ([getattr(timing, clock) for timing in side] for side in (ours, theirs))
                 row += [" ".join(f"{seconds:.1f}" for seconds in side) for side in (own, peer)]
-                row.append(f"{statistics.median(map(operator.truediv, peer, own)):.2f}")
+                row.append(f"{statistics.median(map(operator.truediv, peer, own, strict=True)):.2f}")
             row += [" ".join(f"{each.score:.0f}" for each in side if match.part == "solve") for side in (ours, theirs)]
             rows.append(row)
         return rows
