@@ -215,7 +215,7 @@ class ReplayBuffer:
         self.rewards[row] = reward
         self.ends_return[row] = ends
         self.starts_sum[row] = starts_sum  # extra
-        self.add_frame(env, next_frame, self.ages[row] + 1)
+        self.add_frame(env, next_frame, int(self.ages[row]) + 1)
 
     def stack(self, envs: Array, rows: Array) -> Array:
         """The last 4 frames, as the agent saw them. [B, 4, 84, 84]."""

@@ -19,6 +19,7 @@ from benchmark.saved.successor import read_kwargs
 from benchmark.saved.task import TrainingTask
 from benchmark.text import figure, table
 
+BUILD_BOX2D = 'pip install setuptools swig && pip install --no-build-isolation "gymnasium[box2d]"'
 COLOUR_CODE = re.compile(r"\x1b\[\d+m")
 
 
@@ -121,6 +122,8 @@ def diagnosis(error: Exception, complaints: list[str]) -> str:
         return f"{cause}. If a package or your own file registers it, write package:id"
     if isinstance(error, ModuleNotFoundError):
         return f"{cause}. Install it, or run this from the folder that holds it"
+    if isinstance(error, gym.error.DependencyNotInstalled) and "Box2D" in cause:  # its own advice fails under pip
+        return f"Box2D is not installed. With a C++ compiler, build it by `{BUILD_BOX2D}`"
     if isinstance(error, gym.error.Error):
         return cause
     if isinstance(error, TypeError) and "creator" in cause and "keyword" in cause:

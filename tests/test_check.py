@@ -1,6 +1,9 @@
 """`python -m benchmark check`. test_other_envs.py has its diagnoses of the scripts' refusals."""
 
+import sys
+
 import pytest
+from helpers import blocks
 
 from benchmark.__main__ import main
 
@@ -19,6 +22,14 @@ def test_it_gives_the_random_score_and_obeys_masks(capsys):
 def test_it_says_how_episodes_end_and_stops_in_time(capsys):
     out = printed(capsys, "MountainCar-v0", "--max-steps", "450")
     assert "scores -200.0" in out and "Endings: 2 truncated, 1 stopped by --max-steps" in out
+
+
+def test_without_box2d_it_gives_the_readmes_command_to_build_it(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
+        monkeypatch.delitem(sys.modules, name)
+    (command,) = (block.strip() for block in blocks("README.md", "bash") if "box2d" in block)
+    assert command in printed(capsys, "LunarLander-v3", code=2)
 
 
 def test_it_lays_out_the_observation_in_the_networks_order(capsys):

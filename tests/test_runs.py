@@ -78,6 +78,7 @@ def test_neither_evaluation_nor_a_resume_changes_the_weights(script):
 
 
 def test_lunar_lander_killed_three_times_ends_as_an_unbroken_run():
+    pytest.importorskip("Box2D")
     flags = f"--env-id LunarLander-v3 {QUICK} --total-timesteps 9000 --checkpoint-frequency 700 --eval-frequency 2000"
     train(c51, "unbroken", flags)
     for step in (1000, 3000, 5000):
