@@ -581,21 +581,17 @@ class Args(OwnArgs, RunArgs, ExtraArgs, PaperArgs):
         return command.replace("'", '"') if os.name == "nt" else command
 
 
-def play_games(q_network: QNetwork, emulators: list, obs: Array, rng: np.random.Generator, args: Args) -> tuple:
-    """Play each from its obs [E, 4, 84, 84] to its game's end. Gives the scores, and how many the time limit ended."""
-    scores = [0.0] * len(emulators)
-    cut = 0
-    playing = list(range(len(emulators)))
-    while playing:
-        for game, action in zip(playing.copy(), greedy_actions(q_network, obs[playing], args), strict=True):
-            if rng.random() < args.eval_e:
-                action = rng.integers(gym.spaces.flatdim(emulators[game].single_action_space))
-            obs[game], rewards, terminated, truncated, _ = emulators[game].step(np.array([action]))
-            scores[game] += float(rewards[0])
-            if terminated[0] or truncated[0]:
-                playing.remove(game)
-                cut += not terminated[0]
-    return scores, cut
+def play_game(q_network: QNetwork, envs: AtariVectorEnv, obs: Array, rng: np.random.Generator, args: Args) -> tuple:
+    """Play from obs [1, 4, 84, 84] to the game's end. Gives the score, and whether the time limit ended it."""
+    score = 0.0
+    while True:
+        actions = greedy_actions(q_network, obs, args)
+        if rng.random() < args.eval_e:
+            actions = rng.integers(gym.spaces.flatdim(envs.single_action_space), size=1)
+        obs, rewards, terminated, truncated, _ = envs.step(actions)
+        score += float(rewards[0])
+        if terminated[0] or truncated[0]:
+            return score, not terminated[0]
 
 
 class Run:
@@ -673,19 +669,18 @@ class Run:
             self.wandb.finish()
 
     def evaluate(self, step: int, episodes: int) -> dict[str, Any]:
-        """Play whole games, up to 25 for each pass of the network. Gives the scores, and the first prediction."""
+        """Play whole games, one by one so that short ones count no more. Gives the scores, and the first prediction."""
         rng = np.random.default_rng([self.args.seed, 1])  # a stream that training does not use
-        emulators = [make_envs(self.args, 1) for _ in range(min(episodes, 25))]  # apart, so that each can stop
+        envs = make_envs(self.args, 1)
         returns: list[float] = []
         cut = 0
         while len(returns) < episodes:
-            emulators = emulators[: episodes - len(returns)]
-            obs = np.concatenate([envs.reset(seed=rng.integers(2**31, size=1))[0] for envs in emulators])
+            obs, _ = envs.reset(seed=rng.integers(2**31, size=1))
             if not returns:
                 prediction = self.predict(step, obs[0], int(greedy_actions(self.q_network, obs, self.args)[0]))
-            scores, newly_cut = play_games(self.q_network, emulators, obs, rng, self.args)
-            returns += scores
-            cut += newly_cut
+            score, is_cut = play_game(self.q_network, envs, obs, rng, self.args)
+            returns.append(score)
+            cut += is_cut
         self.log(step, {"eval/episodic_return": float(np.mean(returns))})
         self.steps.set_postfix(evaluation=np.mean(returns), refresh=False)
         return {"eval_returns": returns, "eval_cut": cut} | prediction

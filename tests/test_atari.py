@@ -175,27 +175,8 @@ def test_evaluation_of_an_agent_that_never_fires_ends_at_the_cap(monkeypatch):
     monkeypatch.setattr(atari, "greedy_actions", lambda *_: calls.append(1) or np.zeros(1, int))
     args = atari.Args(env_id="ALE/Breakout-v5", max_episode_steps=300, eval_e=0)
     envs = atari.make_envs(args, 1)
-    _, cut = atari.play_games(None, [envs], envs.reset(seed=0)[0], np.random.default_rng(0), args)
-    assert cut == 1 and 285 <= len(calls) <= 300
-
-
-def test_games_played_side_by_side_score_what_each_does_alone(monkeypatch):
-    monkeypatch.setattr(atari, "greedy_actions", lambda _, obs, args: obs.sum((1, 2, 3), int) // 7 % 6)
-    args = atari.Args(env_id="ALE/Qbert-v5", max_episode_steps=300, eval_e=0)
-    emulators = [atari.make_envs(args, 1) for _ in range(4)]
-
-    def play(*games):
-        obs = np.concatenate([emulators[game].reset(seed=game)[0] for game in games])
-        return atari.play_games(None, [emulators[game] for game in games], obs, np.random.default_rng(0), args)
-
-    alone = [play(game) for game in range(4)]
-    scores, cut = play(0, 1, 2, 3)
-    assert scores == [score for (score,), _ in alone] and len(set(scores)) > 1
-    assert 0 < cut == sum(is_cut for _, is_cut in alone) < 4
-
-
-def test_an_evaluation_of_several_rounds_plays_as_many_games_as_asked():
-    assert len(train(atari, "run", f"{BRIEF} --eval-episodes 27 --max-episode-steps 10")["eval_returns"]) == 27
+    _, is_cut = atari.play_game(None, envs, envs.reset(seed=0)[0], np.random.default_rng(0), args)
+    assert is_cut and 285 <= len(calls) <= 300
 
 
 @pytest.mark.parametrize("num_envs", [1, 7])
