@@ -433,6 +433,7 @@ import re
 import shlex
 import sys
 import tempfile
+import threading
 import time
 import warnings
 import zipfile
@@ -443,7 +444,7 @@ from pathlib import Path
 import filelock
 import psutil
 import tyro
-from tqdm import trange
+from tqdm import tqdm, trange
 
 FORMAT_VERSION = 2
 MAY_CHANGE_ON_RESUME = "run_dir|device|num_threads|eval_frequency|checkpoint_frequency|track|wandb_.*"
@@ -858,6 +859,7 @@ def main(argv: list[str] | None = None) -> None:
     torch.set_num_threads(args.num_threads)
     torch.set_flush_denormal(True)  # Adam's averages decay into tiny numbers, on which CPUs are slow
     np.empty(33_000_000, np.uint8)  # having freed this, glibc reuses large blocks, and asks the kernel for fewer
+    tqdm.set_lock(threading.RLock())  # its own lock would start a second process
     folder = Path(args.run_dir)
     try:
         if len(args.config()["source_hashes"]) > 1:

@@ -427,6 +427,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+import threading
 import time
 import warnings
 import zipfile
@@ -440,7 +441,7 @@ import lz4.block
 import psutil
 import tyro
 from ale_py import __version__ as ale_version
-from tqdm import trange
+from tqdm import tqdm, trange
 
 
 @dataclass
@@ -887,6 +888,7 @@ def main(argv: list[str] | None = None) -> None:
     torch.set_num_threads(args.num_threads)
     torch.set_flush_denormal(True)  # Adam's averages decay into tiny numbers, on which CPUs are slow
     np.empty(33_000_000, np.uint8)  # having freed this, glibc reuses large blocks, and asks the kernel for fewer
+    tqdm.set_lock(threading.RLock())  # its own lock would start a second process
     folder = Path(args.run_dir)
     try:
         if len(args.config()["source_hashes"]) > 1:

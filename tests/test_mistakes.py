@@ -82,7 +82,7 @@ def test_a_flag_beats_a_task_default_which_beats_the_general_one():
         ("--buffer-size 1_000_000_000 --total-timesteps 1_000_000_000", "GB of memory needed"),
         ("--num-envs 10_000_000 --buffer-size 1000", "--num-envs"),
         ("--total-timesteps 900", "--learning-starts"),
-        ("--device cuda:99", "CUDA"),
+        ("--device cuda:99", "--device cuda:99"),
     ],
 )
 def test_atari_mistakes_are_named(script, flags, cause):

@@ -70,7 +70,7 @@ def test_a_stopped_sweep_ends_as_an_unbroken_one(ending, unbroken_sweep):
     command = GATED.format("s").split()
     with background(*command, env=GATED_ENV) as runner:
         wait_until(lambda: [saved_step(folder) >= 300 for folder in run_dirs("s")] == [True, True])
-        children = psutil.Process(runner.pid).children()
+        children = psutil.Process(runner.pid).children(recursive=True)
         runner.send_signal(ending)
         runner.wait(60)
     try:

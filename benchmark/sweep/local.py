@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from typing import IO
@@ -18,6 +19,7 @@ def run_locally(sweep: Sweep, jobs: list[Job], workers: int) -> None:
     waiting = list(jobs)
     running: list[tuple[Job, subprocess.Popen, IO[bytes]]] = []
     announced: set[str] = set()
+    tqdm.set_lock(threading.RLock())  # its own lock would start a second process
     bar = tqdm(total=len(jobs), unit="run", disable=None)
 
     def ended(job: Job) -> None:
