@@ -379,10 +379,8 @@ def likely_returns(network: QNetwork, batch: Batch, args: Args) -> Tensor:
 
 def fit_outputs(network: QNetwork, returns: Array, small_reward: float, args: Args) -> None:
     """Rescale, and adjust the last layers so that no prediction changes (PopArt; van Hasselt et al., 2016)."""
-    # A wide span of outputs tells close actions apart. But features must swell to fill it, which slows a convolution.
-    widest = 8 if args.picture_shape else 64
-    reach = 4 * args.learning_rate * args.total_timesteps / args.train_frequency  # about as far as Adam's steps can go
-    span = np.clip(reach, 2, widest)
+    # The returns span 64 outputs, to tell close actions apart, or fewer if Adam's steps could not go that far.
+    span = np.clip(4 * args.learning_rate * args.total_timesteps / args.train_frequency, 2, 64)
     center = returns.mean()
     scale = (np.ptp(returns) or abs(returns[0])) / span
     outputs = network.scale_outputs

@@ -68,16 +68,6 @@ def test_a_refit_changes_no_prediction(script):
     torch.testing.assert_close(network.q_values(obs), before, rtol=1e-4, atol=0.01)
 
 
-@scripts("dqn", "qrdqn", "iqn", "fqf")
-@pytest.mark.parametrize(("picture_shape", "span"), [(None, 64), ((2, 2, 1), 8)])
-@torch.no_grad()
-def test_the_returns_of_a_picture_span_fewer_outputs(script, picture_shape, span):
-    args = script.Args(picture_shape=picture_shape)
-    network = make_network(script, args)
-    script.fit_outputs(network, np.array([0.0, 640]), math.inf, args)
-    assert network.scale_outputs.scale == 640 / span
-
-
 @torch.no_grad()
 def test_the_grid_moves_only_when_it_is_clearly_wrong_and_keeps_what_was_learned():
     args = c51.Args()
