@@ -180,6 +180,8 @@ def batch_loss(q_network: QNetwork, target_network: QNetwork, batch: Batch, args
     loss = quantile_loss(quantiles, targets, q_network.taus.expand_as(quantiles), args.kappa)
     if args.learn_tails:  # extra
         loss = loss + tail_loss(q_network, features, batch.actions, quantiles[:, [0, -1]], targets)
+    if args.fit_mean and args.picture_shape:  # extra
+        loss = loss + mean_loss(q_network, features, batch.actions, quantiles, targets)
     return loss
 
 
@@ -283,6 +285,7 @@ def train(args: Args) -> None:
 @dataclass
 class OwnArgs:
     learn_tails: bool = True  # also learn what lies beyond the outermost quantiles, so that a rare large loss counts
+    fit_mean: bool = True  # on pictures, also fit Q by DQN's squared error
     double_q: bool = False  # let the online network pick the next action, as in ddqn.py
     cvar: float = 1.0  # choose actions by the mean of this worst share of returns; 1 is the plain mean
 
@@ -295,6 +298,8 @@ def task_defaults(args: Args) -> dict[str, Any]:
     defaults["max_episode_steps"] = 200 if name.startswith("CliffWalking") else None  # it has no limit of its own
     if args.cvar < 1:  # a tail needs more samples of every action than a mean does, and long sums blur it
         defaults |= dict(buffer_size=100_000, end_e=0.1, n_step=1)
+    if args.paper or args.cvar < 1 or args.saved_config():  # a stored run that had this flag names it
+        defaults["fit_mean"] = False
     if args.paper:
         defaults |= dict(kappa=1.0, learn_tails=False)
     return defaults
@@ -350,6 +355,17 @@ def tail_loss(network: QNetwork, features: Tensor, actions: Tensor, outermost: T
     beyond = torch.stack([(targets - lowest).clamp(max=0), (targets - highest).clamp(min=0)], 1)  # [B, 2, M]
     beyond = beyond.where(beyond.abs() > 4 * scale, 0)  # a near miss is only the quantile's own noise
     return n * nn.functional.mse_loss(tails / n, beyond.mean(2)) / scale
+
+
+# ---- A pull that grows with the error, as a quantile's does not, so that rare states count (--fit-mean) ----
+def mean_loss(network: QNetwork, features: Tensor, actions: Tensor, quantiles: Tensor, targets: Tensor) -> Tensor:
+    """DQN's loss, weighted to outpull the quantile loss. Its noise blurs the distribution, so only pictures get it.
+
+    quantiles [B, N], targets [B, M] -> scalar, in units of reward.
+    """
+    tails = pick(tails_of(network, features), actions)  # [B, 2]
+    q_values = torch.cat([quantiles, tails], 1).sum(1) / quantiles.shape[1]  # [B]
+    return 8 * nn.functional.mse_loss(q_values, targets.mean(1)) / network.scale_outputs.scale
 
 
 # ---- Outputs that follow the returns (--rescale-returns); `fit_units` says when ----

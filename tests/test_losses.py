@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -194,6 +195,25 @@ def test_the_tails_move_only_the_outermost_values_and_so_the_mean(script):
     network.tail_head.bias.data = torch.tensor([-8.0, 4, 0, 0])
     assert network.distribution(torch.zeros(1, 4))[0].tolist() == [[[-7, 1, 1, 5], [1, 1, 1, 1]]]
     assert network.q_values(torch.zeros(1, 4)).tolist() == [[0, 1]]
+
+
+@scripts("qrdqn", "iqn")
+@pytest.mark.parametrize(("reward", "error"), [(0, 0), (3, 3), (-30, 30)])
+def test_on_pictures_the_mean_with_its_tails_is_also_fitted_by_squared_error(script, reward, error):
+    """The quantiles are 1 and the mean is 0, in outputs of 2 each."""
+    args = script.Args(n_quantiles=4, picture_shape=(2, 2, 1))
+    network = constant_network(script, args, [0.5] * (8 if script is qrdqn else 2))
+    network.tail_head.bias.data = torch.tensor([-4.0, 2, 0, 0])
+    network.scale_outputs.scale.fill_(2)
+    obs, allowed = torch.zeros(1, 4), torch.ones(1, 2, dtype=torch.bool)
+    batch = script.Batch(obs, torch.tensor([0]), torch.tensor([float(reward)]), torch.zeros(1), obs, allowed)
+
+    def loss(**changes):
+        torch.manual_seed(0)
+        return script.batch_loss(network, network, batch, replace(args, **changes)).item()
+
+    assert loss() - loss(fit_mean=False) == pytest.approx(8 * error**2 / 2, abs=1e-3)
+    assert loss(picture_shape=None) == loss(fit_mean=False)
 
 
 @pytest.mark.parametrize("silu", [True, False])

@@ -16,8 +16,8 @@ QUANTILE = PLAIN | dict(kappa=1, learn_tails=False)
 PIXELS = dict(num_envs=1, press_fire=False, cut_n_step=False)
 FRACTIONS = dict(one_optimizer=False, fraction_scale=1, even_weight=0, train_cuts=False, jitter=False)
 CHANGES = dict.fromkeys(["dqn", "ddqn", "dueling_dqn", "c51"], PLAIN) | {
-    "qrdqn": QUANTILE,
-    "iqn": QUANTILE | dict(share_taus=False, draw_action_taus=True, silu=False),
+    "qrdqn": QUANTILE | dict(fit_mean=False),
+    "iqn": QUANTILE | dict(fit_mean=False, share_taus=False, draw_action_taus=True, silu=False),
     "rainbow": PLAIN | dict(n_step=3, noise_scale=0.5, importance_fraction=1, start_e=0, end_e=0),
     "fqf": QUANTILE | FRACTIONS | dict(silu=False, weigh_targets=False),
     "cvar_qrdqn": {name: PLAIN[name] for name in PLAIN.keys() - {"rescale_returns"}}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ALL_VECTOR, QUICK, interrupt, read, refusal, scripts, train
+from helpers import ALL_VECTOR, QUICK, interrupt, read, refusal, same_weights, scripts, train
 
 import c51
 import dqn
@@ -86,3 +86,24 @@ def test_a_stored_run_that_knows_nothing_of_pictures_resumes_and_opens_flat():
     assert Agent("run").network.convolve.size == 72
     train(dqn, "run", BOARD)
     assert Agent("run").network.convolve.size == 72
+
+
+@scripts("qrdqn", "iqn")
+@pytest.mark.parametrize("fits_mean", [True, False])
+def test_a_resumed_run_fits_the_mean_only_if_it_began_so(script, fits_mean):
+    flags = f"{BOARD} --checkpoint-frequency 200"
+    switch = "" if fits_mean else "--no-fit-mean"
+    train(script, "whole", f"{flags} {switch}")
+    interrupt(script, f"{flags} {switch}", at_step=300)
+    config = read("run", "config.json")
+    assert config["fit_mean"] == fits_mean
+    if not fits_mean:  # as a release without the flag stored it
+        del config["fit_mean"]
+        Path("run/config.json").write_text(json.dumps(config))
+    train(script, "run", flags)
+    assert same_weights("run", "whole")
+
+
+@scripts("qrdqn", "iqn")
+def test_a_cautious_agent_leaves_its_distribution_unblurred(script):
+    assert not script.parse_args(f"{BOARD} --cvar 0.5".split()).fit_mean
