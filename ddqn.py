@@ -1,7 +1,7 @@
 # /// script
 # requires-python = ">=3.14"
-# dependencies = ["filelock>=4.7", "gymnasium>=1.4",
-#                 "numpy>=2.6", "psutil>=7.2", "torch>=2.13", "tqdm>=4.70", "tyro>=1.0", "wandb>=0.32"]
+# dependencies = ["filelock>=3.24", "gymnasium>=1.4",
+#                 "numpy>=2.5", "psutil>=7.2", "torch>=2.13", "tqdm>=4.70", "tyro>=1.0", "wandb>=0.32"]
 # ///
 """Double DQN: one network picks the next action, and another values it.
 

@@ -1,7 +1,7 @@
 # /// script
 # requires-python = ">=3.14"
-# dependencies = ["ale-py>=0.12.1", "filelock>=4.7", "gymnasium>=1.4", "lz4>=4.4.5",
-#                 "numpy>=2.6", "psutil>=7.2", "torch>=2.13", "tqdm>=4.70", "tyro>=1.0", "wandb>=0.32"]
+# dependencies = ["ale-py>=0.12.1", "filelock>=3.24", "gymnasium>=1.4", "lz4>=4.4.5",
+#                 "numpy>=2.5", "psutil>=7.2", "torch>=2.13", "tqdm>=4.70", "tyro>=1.0", "wandb>=0.32"]
 # ///
 """Rainbow on Atari: C51 from pixels, with five more improvements to DQN.
 
