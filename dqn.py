@@ -561,7 +561,7 @@ class FlatEnv(gym.Wrapper):
         mask = np.array(source.get("action_mask", ()) if self.args.mask_actions else (), bool)
         self.mask = mask.reshape(self.n_actions) if np.count_nonzero(mask) else np.ones(self.n_actions, bool)
         self.exact_obs = flatten(self.own_space, obs)
-        inputs = np.append(self.exact_obs, self.length) if self.args.clock else self.exact_obs
+        inputs = np.append(self.exact_obs, np.float32(self.length)) if self.args.clock else self.exact_obs
         return require_finite(inputs.astype(np.float32).reshape(self.obs_size), "an observation")
 
     def try_steps(self) -> list[list[float]]:
