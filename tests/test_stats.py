@@ -15,6 +15,9 @@ def test_cases_worked_by_hand():
     assert stats.mean(np.arange(2)).interval is None
     assert stats.interquartile_mean(np.array([0, 1, 2, 3]), np.array([4, 5, 6, 1000])) == (3.5, None)
     assert stats.interquartile_mean(np.zeros(2), np.ones(30)).value == pytest.approx(0.5)
+    for seeds in (1, 2, 3, 4):
+        scores = [np.array([0]), np.array([1]), np.array([2]), np.full(seeds, 1000)]
+        assert stats.interquartile_mean(*scores).value == pytest.approx(1.5), "more seeds let no outlier in"
     pair = [(np.array([1, 2, 3]), np.array([2, 2, 0])), (np.ones(3), np.zeros(3))]
     assert stats.contests([pair])[0].chance == pytest.approx((6 / 9 + 1) / 2)
 

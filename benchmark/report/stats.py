@@ -47,7 +47,8 @@ def interquartile_mean(*scores_by_env: np.ndarray) -> Estimate:
     runs = np.concatenate(scores_by_env)
     weights = np.concatenate([np.full(len(scores), 1 / len(scores) / len(scores_by_env)) for scores in scores_by_env])
     order = runs.argsort()
-    outer = len(runs) // 4 / len(runs)  # whole runs, as in rliable
+    is_even = len(set(map(len, scores_by_env))) == 1
+    outer = len(runs) // 4 / len(runs) if is_even else 0.25  # whole runs, as in rliable, if they weigh the same
     inside = np.diff(weights[order].cumsum().clip(outer, 1 - outer), prepend=outer)
     value = float(np.average(runs[order], weights=inside))
     middle = runs[order][inside > 1e-9]

@@ -48,7 +48,7 @@ class Run:
         to_set_aside = self.check_earlier_runs(sweep, jobs)
         left = {job.name for job in to_set_aside} | {job.name for job in jobs if not sweep.is_complete(job)}
         to_run = [job for job in jobs if job.name in left]
-        print(f"{len(jobs)} runs in {folder}: {len(jobs) - len(to_run)} complete, {len(to_run)} to run.", flush=True)
+        print(f"Runs in {folder}: {len(jobs) - len(to_run)} complete, {len(to_run)} to run.", flush=True)
         if self.dry_run:
             for job in to_run:
                 print(shlex.join(sweep.command(job)))
